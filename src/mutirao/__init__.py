@@ -1,0 +1,1 @@
+"""Mutirão: a self-hosted team of AI agents."""

@@ -1,0 +1,3 @@
+from mutirao.cli.main import main
+
+main()

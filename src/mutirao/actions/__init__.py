@@ -1,0 +1,1 @@
+"""The one path for effects: propose, decide, wait, execute."""

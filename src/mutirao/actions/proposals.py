@@ -1,0 +1,125 @@
+"""Every effect is proposed, decided and recorded here before it happens."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from mutirao.core import events as ev
+from mutirao.core.actions import Action, Decision
+from mutirao.core.errors import Failed
+from mutirao.core.journal import STEP
+from mutirao.core.policy import Autonomy, Context, decide
+from mutirao.core.text import one_line
+from mutirao.store import runs
+from mutirao.store.home import ProjectFolder
+from mutirao.store.rows import Approval, new_id
+from mutirao.store.runs import Run, Suspended
+from mutirao.store.tables import autonomy, members, projects
+from mutirao.store.transaction import Source, Transaction
+
+_STANDING = (
+    sa.select(projects.c.settings, members.c.role, autonomy.c.action_type, autonomy.c.verdict, autonomy.c.seeded)
+    .select_from(projects)
+    .outerjoin(members, (members.c.project_id == projects.c.id) & (members.c.person == sa.bindparam("person")))
+    .outerjoin(autonomy, (autonomy.c.project_id == projects.c.id) & (autonomy.c.agent == sa.bindparam("agent")))
+    .where(projects.c.id == sa.bindparam("project"))
+)
+
+
+class Denied(Failed):
+    def __init__(self, action: Action, reason: str) -> None:
+        self.reason = reason
+        super().__init__(
+            "policy",
+            f"{action.type} `{one_line(action.subject)}` was denied: {reason}.",
+            "Change the rule or your mind, then try again.",
+        )
+
+
+def authorize(run: Run, key: str, action: Action, *starting: ev.Event) -> str:
+    """Return the action's id once it may run, committing `starting` with that decision.
+
+    Otherwise raise Denied, or park the run and raise Suspended. A woken run asks again with the same
+    key and finds the person's answer in its journal.
+    """
+    known = run.journal.proposals.get(key)
+    if known and known.action == action and (known.state != "executed" or known.asked):
+        assert known.state != "pending", "a run that awaits a decision is never woken"
+        if known.state == "denied":
+            raise Denied(action, known.reason)
+        if starting:
+            run.record(*starting)
+        return known.id
+
+    with run.transaction() as tx:
+        person = run.attended_by or run.session.opened_by
+        action_id, decision = _propose(tx, run.source, run.folder, key, action, person, by_agent=not run.attended_by)
+        if decision.verdict == "allow":
+            tx.emit(run.source, *starting)
+        elif decision.verdict == "ask":
+            request(tx, run, action_id, action, decision.rule, decision.always)
+            runs.park(tx, run.row, "approval", action_id)
+    if decision.verdict == "ask":
+        raise Suspended
+    if decision.verdict == "deny":
+        raise Denied(action, decision.rule)
+    return action_id
+
+
+@contextmanager
+def performing(run: Run, step: str, action: Action) -> Iterator[None]:
+    """For a step of the workflow, which gets no exemption from the policy."""
+    action_id = authorize(run, STEP + step, action)
+    try:
+        yield
+    except Failed:
+        run.record(ev.ActionExecuted(action_id, ok=False))
+        raise
+    run.record(ev.ActionExecuted(action_id, ok=True))
+
+
+def authorize_person(tx: Transaction, source: Source, folder: ProjectFolder, action: Action) -> str | Denied:
+    """For what a person does by hand. A refusal is returned, so that the caller can commit its record."""
+    action_id, decision = _propose(tx, source, folder, STEP + action.type, action, source.actor, by_agent=False)
+    return Denied(action, decision.rule) if decision.verdict == "deny" else action_id
+
+
+def request(
+    tx: Transaction, run: Run, request_id: str, action: Action | None, reason: str, always: tuple[str, ...] = ()
+) -> None:
+    row = run.row
+    tx.insert(
+        Approval(
+            id=request_id,
+            project_id=row.project_id,
+            run_id=row.id,
+            task_id=row.task_id,
+            agent=row.agent,
+            action=action,
+            reason=reason,
+            always=always,
+        )
+    )
+
+
+def _propose(
+    tx: Transaction, source: Source, folder: ProjectFolder, key: str, action: Action, person: str, *, by_agent: bool
+) -> tuple[str, Decision]:
+    rows = tx.execute(_STANDING, {"project": source.project_id, "person": person, "agent": source.actor}).all()
+    context = Context(
+        role=rows[0].role,
+        by_agent=by_agent,
+        profile=rows[0].settings.policy,
+        autonomy=tuple(Autonomy(row.action_type, row.verdict, row.seeded) for row in rows if row.action_type),
+        permissions=folder.permissions(),
+    )
+    action_id, decision = new_id(), decide(action, context)
+    tx.emit(source, ev.ActionCreated(action_id, key, action, decision.verdict, decision.rule))
+    if decision.verdict == "ask" and not by_agent:
+        decision = Decision("allow", f"{person} asked for it")
+    if decision.verdict == "allow":
+        tx.emit(source, ev.ActionApproved(action_id, decision.rule))
+    elif decision.verdict == "deny":
+        tx.emit(source, ev.ActionDenied(action_id, decision.rule))
+    return action_id, decision

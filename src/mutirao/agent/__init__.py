@@ -1,0 +1,1 @@
+"""The one agent loop, with its model calls and tools."""

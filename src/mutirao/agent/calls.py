@@ -1,0 +1,99 @@
+"""Giving each of a model's calls exactly one result."""
+
+from mutirao.actions.proposals import Denied, authorize
+from mutirao.actions.workspace import NoContainer
+from mutirao.agent.agent import Agent
+from mutirao.agent.tools.tool import Answer, Tool, ToolError, parse
+from mutirao.core import events as ev
+from mutirao.core.actions import Action
+from mutirao.core.conversation import Call
+from mutirao.core.loops import Attempt, find_loop
+from mutirao.core.text import one_line, storable
+
+_INTERRUPTED = (
+    "This call was interrupted, and its outcome is unknown: it may have run fully, partly or not at all. "
+    "It was not run again. Check the current state before you repeat it."
+)
+_RESTARTED = "[Your sandbox was restarted: your files are intact, but your background processes ended.]\n"
+
+
+async def execute(agent: Agent, call: Call) -> None:
+    tool = None
+    try:
+        tool = parse(call, agent.tools)
+        answer = await _run(agent, call, tool)
+    except ToolError as error:
+        answer = Answer(str(error), ok=False)
+    _record(agent, call, answer, tool)
+
+
+async def _run(agent: Agent, call: Call, tool: Tool) -> Answer:
+    workspace = agent.workspace
+    action = tool.action(workspace)
+    if action and not workspace.is_open:
+        _authorize(agent, call, action)  # no sandbox is started for a call that must wait or may not run
+    if tool.uses_sandbox:
+        await _open(agent)
+    started = ev.ToolCalled(call.id, call.name, storable(one_line(call.gist, 300)), await tool.prepare(workspace))
+    if action:
+        _authorize(agent, call, action, started)
+    elif call.id not in agent.journal.started:
+        agent.run.record(started)
+    return await tool.run(workspace)
+
+
+async def reconcile(agent: Agent, call: Call) -> None:
+    try:
+        tool = parse(call, agent.tools)
+        answer = None
+        if tool.recovery == "unknown":
+            answer = Answer(_INTERRUPTED, ok=False, outcome_unknown=True)
+        elif tool.recovery == "reconcile":
+            await _open(agent)
+            answer = await tool.happened(agent.workspace, agent.journal.started[call.id].intent)
+    except ToolError as error:
+        answer = Answer(str(error), ok=False)
+    if answer:
+        _record(agent, call, answer)
+    else:
+        await execute(agent, call)
+
+
+def ask_for_hosts(agent: Agent, result: ev.ToolResult) -> None:
+    hosts = " ".join(result.refused_hosts)
+    try:
+        action_id = authorize(agent.run, f"network:{result.call}", Action("network", hosts))
+    except Denied as denial:
+        agent.run.record(ev.Told(f"[server] Access to {hosts} was denied: {denial.reason}. Do without it.", "network"))
+    else:
+        told = ev.Told(f"[server] Access to {hosts} was approved. You may run the command again.", "network")
+        agent.run.record(ev.ActionExecuted(action_id, ok=True), told)
+
+
+def _authorize(agent: Agent, call: Call, action: Action, *starting: ev.Event) -> None:
+    try:
+        authorize(agent.run, call.id, action, *starting)
+    except Denied as denial:
+        raise ToolError(f"This was denied and did not run: {denial.reason}. Do not try to get round that.") from None
+
+
+async def _open(agent: Agent) -> None:
+    try:
+        await agent.workspace.open()
+    except NoContainer as refusal:
+        raise ToolError(f"{refusal.failure.reason} Nothing was run.") from None
+
+
+def _record(agent: Agent, call: Call, answer: Answer, tool: Tool | None = None) -> None:
+    journal, text = agent.journal, storable(answer.text)
+    # Hints ride on results, so the history stays append-only and its prefix stays cached.
+    if loop := find_loop([*journal.attempts[-24:], Attempt.of(call, text, answer.ok)]):
+        text += loop.hint
+    if journal.sandbox_restarted:
+        text = _RESTARTED + text
+    events = list(answer.events)
+    if call.id in journal.started and call.id in journal.proposals and not answer.outcome_unknown:
+        events.append(ev.ActionExecuted(journal.proposals[call.id].id, answer.ok))
+    finish = tool.model_dump() if tool and tool.finishes and answer.ok else None
+    result = ev.ToolResult(call.id, call.name, text, answer.ok, finish, answer.refused_hosts, answer.outcome_unknown)
+    agent.run.record(*events, result)

@@ -1,0 +1,61 @@
+"""What the loop needs of a model, whoever provides it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from mutirao.agent.tools.tool import Signature
+from mutirao.core.conversation import Part, Usage
+from mutirao.core.journal import Journal
+from mutirao.store.home import Home
+
+SCRIPTED = "scripted:"
+
+
+@dataclass(frozen=True)
+class Response:
+    parts: Sequence[Part]
+    usage: Usage
+    cut_off: bool = False
+
+
+@dataclass
+class ModelFault(Exception):
+    # passing: worth a retry. account: a key, credit or name that a person must mend. overflow: too long.
+    kind: Literal["passing", "unreachable", "account", "overflow", "rejected"]
+    message: str
+    retry_after: float | None = None
+
+
+class Conversation(Protocol):
+    async def ask(self, journal: Journal, note: str | None) -> Response:
+        """`note` is a system message for this request alone."""
+
+
+class Model(Protocol):
+    name: str
+
+    @property
+    def window(self) -> int: ...
+
+    def open(self, system: str, tools: Sequence[Signature]) -> Conversation: ...
+
+
+class Models:
+    """One client for each model, made on first use because a provider's library is slow to import."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._models: dict[str, Model] = {}
+
+    def get(self, name: str) -> Model:
+        if name not in self._models:
+            if name.startswith(SCRIPTED):
+                from mutirao.agent.scripted import ScriptedModel
+
+                self._models[name] = ScriptedModel(name)
+            else:
+                from mutirao.agent.provider import ProviderModel
+
+                self._models[name] = ProviderModel(name, self._home)
+        return self._models[name]

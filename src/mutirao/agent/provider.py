@@ -1,0 +1,218 @@
+"""Real models, through pydantic-ai's direct API. No other module imports that library."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import exceptions as errors
+from pydantic_ai import messages as wire
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from mutirao.agent.model import ModelFault, Response
+from mutirao.agent.tools.tool import Signature
+from mutirao.core import events as ev
+from mutirao.core.conversation import Call, Part, Reasoning, Text, Usage
+from mutirao.core.errors import UsageError
+from mutirao.core.journal import Entry, Journal
+from mutirao.core.repair import read_call
+from mutirao.core.text import one_line, storable
+from mutirao.store.home import Home
+
+_ASSUMED_WINDOW = 128_000
+_PROVENANCE = ("id", "signature", "provider_name", "provider_details")
+_OVERFLOW = re.compile(r"context.{0,20}(length|window|size)|prompt is too long|too many (input )?tokens", re.IGNORECASE)
+_PROVIDERS = "anthropic:NAME, openai:NAME, openai-chat:NAME, google:NAME, openrouter:NAME or ollama:NAME"
+
+
+class ProviderModel:
+    def __init__(self, name: str, home: Home) -> None:
+        self.name, self._home = name, home
+        self.model = _load(name)
+        self.priced = True
+        self.settings = ModelSettings(cache=True, timeout=home.model_timeout)
+        if name.startswith("openrouter:"):
+            self.settings.update(openrouter_usage={"include": True})  # type: ignore[call-arg]
+        client: Any = getattr(self.model, "client", None)
+        if hasattr(client, "max_retries"):
+            client.max_retries = 0  # the loop owns retries, since only its waits survive a restart
+        if hasattr(client, "chat"):
+            # Otherwise a stream that was dropped half way would pass for a whole reply.
+            self.model.profile.update(openai_chat_streaming_requires_finish_reason=True)  # type: ignore[call-arg]
+            _skip_request_walk(client.responses if name.startswith("openai:") else client.chat.completions)
+
+    @property
+    def window(self) -> int:
+        return self._home.context_window or self.model.context_window or _ASSUMED_WINDOW
+
+    def open(self, system: str, tools: Sequence[Signature]) -> "ProviderConversation":
+        return ProviderConversation(self, system, tools)
+
+    def usage(self, response: wire.ModelResponse) -> Usage:
+        used, usd = response.usage, response.usage.cost  # the provider's own figure, where it gives one
+        if usd is None and self.priced and used.input_tokens:
+            try:
+                usd = response.cost().total_price
+            except (LookupError, ValueError):
+                self.priced = False
+        cost = None if usd is None else float(usd)
+        return Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, cost)
+
+
+def _load(name: str) -> Model:
+    provider, _, model = name.partition(":")
+    unknown = UsageError(f"Unknown model {name!r}. Name it as {_PROVIDERS}.")
+    if not provider or not model.strip():
+        raise unknown
+    if provider == "ollama":
+        os.environ.setdefault("OLLAMA_BASE_URL", "http://localhost:11434/v1")
+    warnings.filterwarnings("ignore", category=errors.UnsupportedSettingWarning)
+    try:
+        return infer_model(name)
+    except ImportError:
+        raise UsageError(f"{name} needs a library that is not installed: pydantic-ai-slim[{provider}].") from None
+    except (errors.UserError, ValueError) as error:
+        if variable := re.search(r"`(\w+)` environment variable", str(error)):
+            raise UsageError(f"{name} needs {variable[1]} to be set in the environment.") from None
+        raise unknown from None
+
+
+def _skip_request_walk(resource: Any) -> None:
+    """The OpenAI SDK walks every message by its type on each request. `extra_body` sends the same JSON as is."""
+    create = resource.create
+
+    def create_directly(**request: Any) -> Any:
+        bulky = {key: request[key] for key in ("messages", "input", "tools") if isinstance(request.get(key), list)}
+        body = {**bulky, **(request.get("extra_body") or {})}
+        return create(**(request | {key: [] for key in bulky} | {"extra_body": body}))
+
+    resource.create = create_directly
+
+
+class ProviderConversation:
+    """Keeps the history in the library's form, and converts only what is new."""
+
+    def __init__(self, owner: ProviderModel, system: str, tools: Sequence[Signature]) -> None:
+        self._owner, self._system = owner, system
+        definitions = [
+            ToolDefinition(
+                name=tool.name, description=tool.description, parameters_json_schema=tool.schema, strict=False
+            )
+            for tool in tools
+        ]
+        self._parameters = ModelRequestParameters(
+            function_tools=definitions, instruction_parts=[wire.InstructionPart(content=system)]
+        )
+        self._messages: list[wire.ModelMessage] = []
+        self._converted, self._compactions = 0, -1
+
+    async def ask(self, journal: Journal, note: str | None) -> Response:
+        messages = self._history(journal)
+        if note:
+            messages = [*messages, wire.ModelRequest([wire.SystemPromptPart(note)])]
+        try:
+            async with model_request_stream(
+                self._owner.model,
+                messages,
+                model_settings=self._owner.settings,
+                model_request_parameters=self._parameters,
+            ) as stream:
+                async for _ in stream:
+                    pass
+                response = stream.get()
+        except errors.AgentRunError as error:
+            raise _fault(error) from error
+        if response.finish_reason in (None, "error"):
+            raise ModelFault("passing", "the reply ended before it was complete")
+        parts = [part for part in map(_from_wire, response.parts) if part]
+        return Response(parts, self._owner.usage(response), cut_off=response.finish_reason == "length")
+
+    def _history(self, journal: Journal) -> list[wire.ModelMessage]:
+        assert journal.start
+        if self._compactions != journal.compactions:
+            opening = "\n\n".join(filter(None, (journal.start.brief, journal.digest)))
+            self._messages = [wire.ModelRequest([wire.UserPromptPart(opening)])]
+            self._converted, self._compactions = 0, journal.compactions
+        for index in range(self._converted, len(journal.history)):
+            self._append(journal.history[index], stale=index < journal.stale_entries)
+        self._converted = len(journal.history)
+        return self._messages
+
+    def _append(self, entry: Entry, *, stale: bool) -> None:
+        if isinstance(entry, ev.Replied):
+            # Reasoning is signed for one model and one prefix, and is refused anywhere else.
+            own = entry.model == self._owner.name and not stale
+            parts = [_to_wire(part, own) for part in entry.parts if own or not isinstance(part, Reasoning)]
+            if not any(
+                isinstance(part, Call) or (isinstance(part, Text) and part.text.strip()) for part in entry.parts
+            ):
+                parts = [wire.TextPart("(no reply)")]  # providers refuse an empty turn
+            self._messages.append(wire.ModelResponse(parts, provider_name=self._owner.model.system if own else None))
+            return
+        part: wire.ModelRequestPart = (
+            wire.UserPromptPart(entry.text)
+            if isinstance(entry, ev.Told)
+            else wire.ToolReturnPart(entry.tool, entry.text, entry.call)
+        )
+        if isinstance(last := self._messages[-1], wire.ModelRequest):
+            self._messages[-1] = replace(last, parts=[*last.parts, part])
+        else:
+            self._messages.append(wire.ModelRequest([part]))
+
+
+def _from_wire(part: wire.ModelResponsePart) -> Part | None:
+    provenance = {key: value for key in _PROVENANCE if (value := getattr(part, key, None)) is not None}
+    match part:
+        case wire.TextPart() if part.content.strip() or "provider_details" in provenance:
+            return Text(part.content, provenance)
+        case wire.ThinkingPart():
+            return Reasoning(part.content, provenance)
+        case wire.ToolCallPart():
+            return read_call(part.tool_call_id, part.tool_name, part.args, provenance)
+    return None
+
+
+def _to_wire(part: Part, own: bool) -> wire.ModelResponsePart:
+    provenance = part.provenance if own else {}
+    match part:
+        case Text():
+            return wire.TextPart(part.text, **provenance)
+        case Reasoning():
+            return wire.ThinkingPart(part.text, **provenance)
+        case Call():
+            return wire.ToolCallPart(part.name, part.arguments, part.id, **provenance)
+
+
+def _fault(error: errors.AgentRunError) -> ModelFault:
+    status, body = getattr(error, "status_code", None), getattr(error, "body", None)
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+        body = inner
+    message = f"HTTP {status}: {body or 'no detail'}" if status else str(body or error)
+    for name, value in os.environ.items():
+        if name.endswith(("_API_KEY", "_TOKEN")) and len(value) >= 8:
+            message = message.replace(value, f"[{name}]")  # some providers quote the key that they refused
+    message = storable(one_line(message, 400))
+
+    retry_after = getattr(error, "retry_after", None)
+    passing = status in (408, 409, 429) or (status or 0) >= 500
+    account = (errors.ModelAuthenticationError, errors.ModelNotFoundError, errors.ModelQuotaExceededError)
+    if (
+        isinstance(error, errors.ModelContextWindowExceededError)
+        or status == 413
+        or (status == 400 and _OVERFLOW.search(message))
+    ):
+        return ModelFault("overflow", message)
+    if status in (401, 402, 403, 404) or (isinstance(error, account) and not retry_after):
+        return ModelFault("account", message)
+    if isinstance(error, errors.ModelConnectionError) and error.phase == "connect":
+        return ModelFault("unreachable", message)
+    if not passing and (
+        isinstance(error, (errors.ModelRequestRejectedError, errors.ContentFilterError)) or (status or 0) >= 400
+    ):
+        return ModelFault("rejected", message)
+    return ModelFault("passing", message, retry_after)

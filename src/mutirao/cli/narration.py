@@ -1,0 +1,69 @@
+"""One line of progress for each event that a person would want to see."""
+
+from mutirao.cli.terminal import Span
+from mutirao.core import events as ev
+from mutirao.core.journal import STEP
+from mutirao.core.text import count, one_line
+
+KINDS: tuple[type[ev.Event], ...] = (
+    *(ev.ActionCreated, ev.ActionDenied, ev.AgentError, ev.BaseReady, ev.Checked, ev.Committed, ev.Compacted),
+    *(ev.DelegationCompleted, ev.DeveloperStopped, ev.MessagesDelivered, ev.PlanRecorded, ev.Published),
+    *(ev.RunStarted, ev.RunWaiting, ev.Scanned, ev.TaskBlocked, ev.TaskMoved, ev.TaskReturned, ev.ToolCalled),
+    *(ev.ToolResult, ev.TurnResumed),
+)
+
+
+def narrate(event: ev.Event) -> list[Span]:
+    match event:
+        case ev.ToolCalled(tool="terminal"):
+            return [("$ ", "dim"), one_line(event.gist.removeprefix("terminal "), 140)]
+        case ev.ToolCalled() if event.tool not in ("record_plan", "submit_verdict"):
+            return [one_line(event.gist, 140)]
+        case ev.ToolResult(ok=False):
+            lines = event.text.strip().splitlines() or [""]
+            return [("  " + one_line(" ".join(lines[-2:]) if lines[-1].startswith("[") else lines[0], 140), "dim")]
+        case ev.ActionCreated(action=action) if event.key.startswith(STEP) and action.type == "terminal":
+            return [("$ ", "dim"), one_line(action.subject, 140)]
+        case ev.PlanRecorded():
+            done = sum(step.state == "done" for step in event.steps)
+            return [("plan ", "dim"), one_line(event.goal, 120), (f" ({done}/{len(event.steps)})", "dim")]
+        case ev.BaseReady():
+            return [f"On the base, {event.summary}."]
+        case ev.Committed():
+            return [f"committed {event.commit[:12]}"]
+        case ev.Checked(result=check):
+            return [_mark(check.outcome == "pass"), f"check: {one_line(check.summary, 200)}"]
+        case ev.DelegationCompleted(review=review):
+            verdict = review.verdict.replace("_", " ")
+            return [
+                _mark(review.verdict == "approved"),
+                f"{review.reviewer}, {verdict}: {one_line(review.summary, 160)}",
+            ]
+        case ev.Scanned(result=scan):
+            return [
+                _mark(scan.outcome == "pass"),
+                f"SecOps: {scan.error or count(len(scan.blocking), 'blocking finding')}",
+            ]
+        case ev.Published():
+            return [_mark(True), f"published {event.branch}"]
+        case ev.TaskReturned():
+            return [(f"back to the developer, correction {event.round} of 3", "yellow")]
+        case ev.TaskBlocked():
+            return [(f"blocked ({event.origin}): {one_line(event.reason, 160)}", "red")]
+        case ev.RunWaiting(waiting_for="timer"):
+            return [(one_line(event.note, 200), "yellow")]
+        case ev.RunWaiting():
+            return [(f"waiting: {event.waiting_for} {one_line(event.note, 160)}", "yellow")]
+        case ev.TurnResumed():
+            return [("resumed after an interruption", "yellow")]
+        case ev.MessagesDelivered():
+            return [f"read {count(len(event.ids), 'message')}"]
+        case ev.Compacted():
+            return [("condensed its history", "dim")]
+        case ev.DeveloperStopped():
+            return [("stopped after three blocked tasks in a row; re-arm it with `mutirao resume`", "red")]
+    return []
+
+
+def _mark(passed: bool) -> Span:
+    return ("✓ ", "green") if passed else ("✗ ", "red")

@@ -1,0 +1,53 @@
+"""The arguments that several commands share."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from mutirao.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from mutirao.service.app import App
+
+
+def open_app() -> "App":
+    from mutirao.service.app import App
+    from mutirao.store.home import Home
+
+    return App(Home.from_environment())
+
+
+def dollars(value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and value >= 0):
+        raise UsageError(f"A budget is an amount of US dollars, zero or more, not {value}.")
+    return value
+
+
+def command(help: str) -> object:
+    return typer.Option(metavar="CMD", help=help)
+
+
+Task = Annotated[str, typer.Argument(metavar="TASK", help="A task's id, or the start of it.")]
+AnyTask = Annotated[str | None, typer.Argument(metavar="[TASK]", help="A task's id, or the start of it.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Repo = Annotated[str | None, typer.Option(metavar="PATH|URL", help="Which project.")]
+
+# Remembered for the project
+Setup = Annotated[str | None, command("Installs dependencies. '' for none, 'auto' to detect it.")]
+Check = Annotated[str | None, command("Runs the tests. '' for none, 'auto' to detect it.")]
+Services = Annotated[str | None, command("Starts servers in each sandbox, and returns when they are ready.")]
+Env = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for every sandbox. NAME alone removes it.")
+]
+SetupSecret = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="A variable of yours that only setup on the base gets.")
+]
+Timeout = Annotated[
+    int | None, typer.Option(min=1, max=86_400, metavar="SECONDS", help="Time limit of setup and check; 1800.")
+]
+Policy = Annotated[Literal["sandboxed", "strict"] | None, typer.Option(help="strict asks for any command not allowed.")]
+Permissions = Annotated[Path | None, typer.Option(metavar="FILE", help="Replaces the project's permissions.json.")]
+Parallel = Annotated[int | None, typer.Option(min=1, max=1000, metavar="N", help="Developers at work at once; 4.")]
+Base = Annotated[str | None, typer.Option(metavar="BRANCH", help="Start from this branch, not the one checked out.")]

@@ -1,0 +1,115 @@
+"""The commands that run the engine."""
+
+import os
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from mutirao.cli import options
+from mutirao.core.errors import UsageError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    task: Annotated[
+        str | None, typer.Argument(metavar="TASK", help="What to do; - reads it from standard input.")
+    ] = None,
+    repo: Annotated[str, typer.Option(metavar="PATH|URL", help="The repository.")] = ".",
+    model: Annotated[
+        str | None, typer.Option(envvar="MUTIRAO_MODEL", metavar="M", help="Such as anthropic:NAME.")
+    ] = None,
+    role_model: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=M", help="Another model for developer or qa.")
+    ] = None,
+    setup: options.Setup = None,
+    check: options.Check = None,
+    services: options.Services = None,
+    env: options.Env = None,
+    setup_secret: options.SetupSecret = None,
+    timeout: options.Timeout = None,
+    policy: options.Policy = None,
+    permissions: options.Permissions = None,
+    parallel: options.Parallel = None,
+    base: options.Base = None,
+    sandbox: Annotated[
+        Literal["bubblewrap", "docker", "podman"], typer.Option(help="Only bubblewrap works so far.")
+    ] = "bubblewrap",
+    image: Annotated[str | None, typer.Option(help="Not used by bubblewrap.")] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(min=1, max=10**9, metavar="N", help="Model calls for the task; 200.")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="USD", help="This run's total, in place of the day's.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Give the team a task, and follow it to a reviewed branch."""
+    from mutirao.cli import session
+    from mutirao.service import intake
+    from mutirao.service.app import MAX_TEXT_BYTES
+    from mutirao.service.projects import Changes
+
+    if task is None:
+        raise UsageError('Say what to do: mutirao run "Make parse() accept empty input".')
+    if sandbox != "bubblewrap":
+        raise UsageError(f"This version has no {sandbox} back end. Use --sandbox bubblewrap.")
+    if task == "-":
+        task = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1).decode(errors="replace")
+    changes = Changes.read(
+        setup=setup,
+        check=check,
+        services=services,
+        env=env,
+        setup_secrets=setup_secret,
+        command_timeout=timeout,
+        policy=policy,
+        permissions=permissions,
+        parallel=parallel,
+    )
+    by_role = {
+        role: os.environ[name]
+        for role in ("developer", "qa")
+        if os.environ.get(name := f"MUTIRAO_MODEL_{role.upper()}")
+    }
+    by_role |= {role: name for role, _, name in (item.partition("=") for item in role_model or [])}
+    request = intake.Request(
+        text=task,
+        repo=repo,
+        models=intake.choose_models(model, by_role),
+        changes=changes,
+        base=base,
+        image=image,
+        max_steps=max_steps,
+        budget_usd=options.dollars(budget),
+    )
+    session.execute(session.run(options.open_app(), request, json=json))
+
+
+@commands.command()
+def work(json: options.Json = False) -> None:
+    """Start the engine, recover what was interrupted, and stop when nothing can move."""
+    from mutirao.cli import session
+
+    session.execute(session.work(options.open_app(), json=json))
+
+
+@commands.command()
+def demo(name: Annotated[str, typer.Argument(metavar="[task]")] = "task") -> None:
+    """Watch a scripted model drive the real sandbox and gates. It needs no key and no network."""
+    from contextlib import ExitStack
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    from mutirao.cli import session
+    from mutirao.service.app import App
+    from mutirao.store.home import Home
+
+    with ExitStack() as stack:
+        if os.environ.get("MUTIRAO_HOME"):
+            app = options.open_app()
+        else:
+            app = App(Home(root=Path(stack.enter_context(TemporaryDirectory(prefix="mutirao-demo-")))))
+        session.execute(session.demo(app, name))

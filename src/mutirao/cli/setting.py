@@ -1,0 +1,127 @@
+"""The commands that look after a project and the home."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from mutirao.cli import options
+from mutirao.cli.terminal import Terminal
+from mutirao.core.errors import UsageError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def config(
+    repo: options.Repo = None,
+    setup: options.Setup = None,
+    check: options.Check = None,
+    services: options.Services = None,
+    env: options.Env = None,
+    setup_secret: options.SetupSecret = None,
+    timeout: options.Timeout = None,
+    policy: options.Policy = None,
+    permissions: options.Permissions = None,
+    parallel: options.Parallel = None,
+    base: options.Base = None,
+) -> None:
+    """Show or change what a project remembers, adopting its repository if it is new."""
+    import asyncio
+
+    from mutirao.cli import render
+    from mutirao.service import projects
+
+    changes = projects.Changes.read(
+        setup=setup,
+        check=check,
+        services=services,
+        env=env,
+        setup_secrets=setup_secret,
+        command_timeout=timeout,
+        policy=policy,
+        permissions=permissions,
+        parallel=parallel,
+    )
+    app, out = options.open_app(), Terminal()
+    head = asyncio.run(projects.read_head(repo or ".", base))
+    project = projects.adopt(app, head.upstream.source, changes)
+    survey, settings = asyncio.run(projects.survey(app, project, head)), project.settings
+    out.spans((project.name, "bold"), f"  {project.source}")
+    render.recipe(out, survey.base.recipe)
+    for name, value in settings.env.items():
+        out.field("env", f"{name}={value}")
+    for name in settings.setup_secrets:
+        out.field("secret", f"{name}, for setup on the base only")
+    out.field("timeout", f"{settings.command_timeout} s")
+    out.field("parallel", str(settings.parallel))
+    out.field("policy", f"{settings.policy}, with the rules in {app.home.folder(project.id).permissions_file}")
+
+
+@commands.command()
+def container(
+    action: Annotated[Literal["status", "start", "stop", "remove"], typer.Argument()] = "status",
+    repo: options.Repo = None,
+) -> None:
+    """Show, start or stop the environment that a project's sandboxes come from."""
+    import asyncio
+
+    from mutirao.service import containers
+    from mutirao.service.app import find_project
+
+    app, out = options.open_app(), Terminal()
+    with app.db.read() as tx:
+        project = find_project(tx, repo)
+    observed = asyncio.run(containers.observe())
+    if action == "start":
+        containers.start(app, project, observed)
+    elif action != "status":
+        containers.end(app, project, action)
+    registered = containers.registered(app, project)
+    out.table(
+        [
+            [("registered", "dim"), f"{registered.state} ({registered.backend})" if registered else "nothing"],
+            [("observed", "dim"), str(observed.fault or "a sandbox can be started")],
+        ]
+    )
+
+
+@commands.command()
+def autonomy(
+    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="Such as dev-1 or qa-automation.")] = None,
+    verdict: Annotated[Literal["allow", "ask", "deny", "default"] | None, typer.Argument()] = None,
+    action: Annotated[str, typer.Option(metavar="TYPE", help="One type of action, such as terminal.")] = "*",
+    repo: options.Repo = None,
+) -> None:
+    """Show or set how much one agent may do without asking."""
+    from mutirao.service import projects
+
+    app, out = options.open_app(), Terminal()
+    if agent and not verdict:
+        raise UsageError("Say what to set: `mutirao autonomy AGENT allow|ask|deny|default`.")
+    if agent:
+        projects.set_autonomy(app, repo, agent, action, None if verdict == "default" else verdict)
+    rules = projects.autonomy_rules(app, repo)
+    out.table([[rule.agent, rule.action_type, rule.verdict] for rule in rules] or [["Every agent follows the policy."]])
+
+
+@commands.command()
+def backup(file: Annotated[Path, typer.Argument(help="The archive to make, such as mutirao.tar.gz.")]) -> None:
+    """Save the database, the mirrors and unfinished work to one file."""
+    import asyncio
+
+    from mutirao.service import backups
+
+    asyncio.run(backups.back_up(options.open_app(), file))
+    Terminal().line(f"Saved to {file}. It holds your code and the agents' histories, so keep it private.")
+
+
+@commands.command()
+def restore(file: Path) -> None:
+    """Unpack a backup into an empty home."""
+    import asyncio
+
+    from mutirao.service import backups
+
+    asyncio.run(backups.restore(app := options.open_app(), file))
+    Terminal().line(f"Restored into {app.home.root}. Go on with `mutirao work`.")

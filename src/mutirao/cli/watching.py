@@ -1,0 +1,137 @@
+"""Live progress: a line for each thing that happens and, on a terminal, a panel of what is happening now."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from mutirao.cli import narration, render
+from mutirao.cli.prompts import Decider
+from mutirao.cli.terminal import Terminal, styled
+from mutirao.core import events as ev
+from mutirao.core.text import one_line
+from mutirao.service import status
+from mutirao.service.app import App
+from mutirao.store.rows import Approval
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_PANEL_ROWS = 8
+
+
+@dataclass
+class Activity:
+    agent: str = ""
+    doing: str = ""
+    plan: ev.PlanRecorded | None = None
+
+
+class Watcher:
+    def __init__(
+        self,
+        app: App,
+        out: Terminal,
+        task_ids: Collection[str] | None,
+        decide: Decider | None,
+        since: dict[str, int] | None = None,
+    ) -> None:
+        self.app, self.out, self.task_ids, self._decide = app, out, task_ids, decide
+        self.seen: set[str] = set()
+        self._cursors = status.cursors(app) | (since or {})
+        self._active: dict[str | None, Activity] = {}
+        self._asked: set[str] = set()
+        self._may_be_asked = True
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        if self.out.is_live:
+            from rich.live import Live
+
+            self._live = Live(console=self.out.console, transient=True, auto_refresh=False)
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    async def watch(self) -> bool:
+        for record in status.news(self.app, self._cursors, narration.KINDS):
+            if self.task_ids is None or record.task_id is None or record.task_id in self.task_ids:
+                self._note(record)
+        if self._live:
+            self._draw(self._live)
+        return await self._ask()
+
+    def _note(self, record: ev.Record) -> None:
+        if spans := narration.narrate(record.event):
+            task = [] if self.task_ids or not record.task_id else [(f"{record.task_id} ", "dim")]
+            self.out.spans(*task, (f"{record.actor:<13} ", "cyan"), *spans)
+        self.seen.update(filter(None, [record.task_id]))
+        activity = self._active.setdefault(record.task_id, Activity())
+        if record.actor != activity.agent and isinstance(
+            record.event, (ev.ToolCalled, ev.ActionCreated, ev.RunStarted)
+        ):
+            activity.agent, activity.plan = record.actor, None
+        match record.event:
+            case ev.PlanRecorded():
+                activity.plan = record.event
+            case ev.ToolCalled(gist=gist):
+                activity.doing = gist
+            case ev.ActionCreated(action=action):
+                activity.doing = f"{action.type} {action.subject}"
+            case ev.ToolResult() | ev.RunStarted():
+                activity.doing = "thinking"
+            case ev.RunWaiting(waiting_for="timer"):
+                activity.doing = "waiting for the provider"
+            case ev.RunWaiting() | ev.BaseReady() | ev.TaskBlocked() | ev.TaskMoved(state="awaiting_user" | "closed"):
+                self._may_be_asked = True
+                del self._active[record.task_id]
+
+    def _draw(self, live: "Live") -> None:
+        from rich.console import Group, RenderableType
+        from rich.spinner import Spinner
+
+        active = [(task_id, activity) for task_id, activity in self._active.items() if activity.doing][:_PANEL_ROWS]
+        names = [task_id for task_id, _ in active if task_id]
+        spent = (
+            {view.task.id: view.spent for view in status.status(self.app, names=names, journals=False)} if names else {}
+        )
+        rows: list[RenderableType] = []
+        for task_id, activity in active:
+            cost = render.cost(spent[task_id]) if task_id else "on the base commit"
+            width = max(20, self.out.console.width - len(cost) - len(activity.agent) - 8)
+            text = styled([(f"{activity.agent}  ", "bold cyan"), one_line(activity.doing, width), (f"  {cost}", "dim")])
+            spinner = Spinner("dots", text)
+            spinner.start_time = 0
+            rows.append(spinner)
+            if activity.plan and len(active) == 1:
+                rows += [styled(["  ", render.plan_step(step)]) for step in activity.plan.steps]
+        live.update(Group(*rows), refresh=True)
+
+    async def _ask(self) -> bool:
+        if self._decide is None or not self._may_be_asked:
+            return False
+        approval = next((found for found in self._pending() if found.id not in self._asked), None)
+        if approval is None:
+            self._may_be_asked = False
+            return False
+        self._asked.add(approval.id)
+        self.__exit__()
+        asking = asyncio.ensure_future(self._decide(self.app, self.out, approval))
+        try:
+            while not (await asyncio.wait([asking], timeout=0.5))[0]:
+                if not status.is_pending(self.app, approval.id):
+                    self.out.line("\nIt was decided elsewhere.", "dim")
+                    break
+            else:
+                asking.result()
+        finally:
+            asking.cancel()
+        self.__enter__()
+        return True
+
+    def _pending(self) -> list[Approval]:
+        views = status.status(self.app, names=self.task_ids or (), journals=False)
+        return [view.approval for view in views if view.approval]

@@ -1,0 +1,1 @@
+"""Pure decisions and the vocabulary that every other layer shares. Nothing here does I/O."""

@@ -1,0 +1,55 @@
+"""What can be proposed, and the least role that may do it."""
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+Role = Literal["viewer", "developer", "maintainer", "owner"]
+Verdict = Literal["allow", "ask", "deny"]
+ActionType = Literal[
+    "terminal",
+    "network",
+    "git_commit",
+    "scan",
+    "git_push",
+    "merge",
+    "container_start",
+    "container_stop",
+    "container_remove",
+    "raise_budget",
+    "raise_parallelism",
+]
+
+MINIMUM_ROLE: dict[ActionType, Role] = {
+    "terminal": "developer",
+    "network": "developer",
+    "git_commit": "developer",
+    "scan": "developer",
+    "git_push": "maintainer",
+    "merge": "maintainer",
+    "container_start": "maintainer",
+    "container_stop": "maintainer",
+    "container_remove": "maintainer",
+    "raise_budget": "owner",
+    "raise_parallelism": "owner",
+}
+
+
+def has_role(role: Role | None, minimum: Role) -> bool:
+    ranks = get_args(Role)
+    return role is not None and ranks.index(role) >= ranks.index(minimum)
+
+
+@dataclass(frozen=True)
+class Action:
+    """An approval binds to every field, so the details hold whatever makes this effect this one."""
+
+    type: ActionType
+    subject: str  # what permission patterns match: a command, some hosts, a branch
+    details: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    rule: str
+    always: tuple[str, ...] = ()  # the patterns that "always allow" would store, where that would help

@@ -1,0 +1,64 @@
+"""Shrinking a history that nears the model's window.
+
+No model writes the digest. It costs nothing, cannot overflow or invent, and still works when the
+provider has just refused the history. What it drops is old tool output, which can be read again.
+"""
+
+from mutirao.core import events as ev
+from mutirao.core.conversation import Call, Text
+from mutirao.core.journal import CHARACTERS_PER_TOKEN, Entry, Journal, describe_plan, size
+from mutirao.core.text import clip, one_line
+
+_HEADING = (
+    "Your earlier work was condensed to save space. Files are as you left them, but their contents are no "
+    "longer in view: read a file again before you edit it.\n"
+)
+_LOG = "\n## Earlier steps, oldest first\n"
+_MESSAGES = "\n## Messages that you received\n"
+_PLAN = "\n## Your plan\n"
+
+
+def compact(journal: Journal, target_tokens: int, *, after_overflow: bool = False) -> ev.Compacted:
+    """Keep the latest exchanges whole, and fold the rest into a line each."""
+    room = target_tokens * CHARACTERS_PER_TOKEN
+    cut = _cut(journal.history, room // 2)
+    old = journal.history[:cut]
+
+    before, _, log = journal.digest.partition(_LOG)
+    messages = before.partition(_MESSAGES)[2].partition(_PLAN)[0]
+    for entry in old:
+        if isinstance(entry, ev.Told) and entry.source != "nudge":
+            messages += clip(entry.text, 4000) + "\n"
+
+    digest = _HEADING
+    if messages:
+        digest += _MESSAGES + clip(messages, room // 4)
+    if journal.plan:
+        digest += _PLAN + describe_plan(journal.plan) + "\n"
+    digest += _LOG + clip(log + "".join(_log_lines(old)), room // 4)
+    return ev.Compacted(digest, len(journal.history) - cut, after_overflow)
+
+
+def _cut(history: list[Entry], room: int) -> int:
+    """The earliest reply from which the rest fits, so that no result is parted from its call."""
+    cut = len(history)
+    for index in reversed(range(len(history))):
+        room -= size(history[index])
+        if room < 0:
+            break
+        if isinstance(history[index], ev.Replied):
+            cut = index
+    return cut
+
+
+def _log_lines(entries: list[Entry]) -> list[str]:
+    lines, calls = [], {}
+    for entry in entries:
+        if isinstance(entry, ev.Replied):
+            calls = {part.id: part for part in entry.parts if isinstance(part, Call)}
+            lines += [f"You said: {one_line(part.text, 600)}\n" for part in entry.parts if isinstance(part, Text)]
+        elif isinstance(entry, ev.ToolResult):
+            outcome = "ok" if entry.ok else "failed"
+            ending = "" if entry.tool == "read_file" and entry.ok else f": {one_line(entry.text[-160:], 160)}"
+            lines.append(f"{one_line(calls[entry.call].gist, 200)} -> {outcome}{ending}\n")
+    return lines

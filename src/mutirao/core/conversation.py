@@ -1,0 +1,59 @@
+"""What a model says and is told, in a form that belongs to no provider."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# Ids, signatures and the like, which only the model that wrote a part may be sent again.
+Provenance = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    provenance: Provenance = field(default_factory=dict)
+    kind: Literal["text"] = "text"
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    text: str
+    provenance: Provenance = field(default_factory=dict)
+    kind: Literal["reasoning"] = "reasoning"
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    fault: str = ""  # why this call must not run: it was cut off, or its arguments were not JSON
+    provenance: Provenance = field(default_factory=dict)
+    kind: Literal["call"] = "call"
+
+    @property
+    def gist(self) -> str:
+        """The call as a person would name it."""
+        keys = ("command", "pattern", "glob", "path", "action", "goal", "verdict")
+        return f"{self.name} {next((self.arguments[key] for key in keys if self.arguments.get(key)), '')}".strip()
+
+
+Part = Text | Reasoning | Call
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0  # cached ones included
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    usd: float | None = None  # unknown is not zero
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    text: str
+    state: Literal["pending", "in_progress", "done", "dropped"]

@@ -1,0 +1,29 @@
+"""Errors that a person is meant to read."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Origin = Literal["infra", "model", "code", "policy"]
+
+
+class MutiraoError(Exception):
+    """Shown as one line, without a traceback."""
+
+
+class UsageError(MutiraoError):
+    """The request itself is wrong, and nothing was changed."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    origin: Origin
+    reason: str
+    advice: str
+
+
+class Failed(MutiraoError):
+    """Raised where a failure arises, since only that place knows its origin."""
+
+    def __init__(self, origin: Origin, reason: str, advice: str) -> None:
+        super().__init__(f"{reason} {advice}")
+        self.failure = Failure(origin, reason, advice)

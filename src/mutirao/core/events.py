@@ -1,0 +1,334 @@
+"""Every kind of event in the log. Their names and fields are a stored, public format."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, dataclass_transform
+
+from mutirao.core.actions import Action
+from mutirao.core.conversation import Call, Part, PlanStep, Usage
+from mutirao.core.errors import Origin
+from mutirao.core.evidence import CheckResult, Review, ScanResult
+from mutirao.core.states import TaskState, Wait
+
+KINDS: dict[str, type["Event"]] = {}
+
+
+@dataclass_transform(frozen_default=True)
+class Event:
+    type: ClassVar[str]
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        dataclass(frozen=True)(cls)
+        if name:
+            cls.type = name
+            KINDS[name] = cls
+
+
+class Failing(Event):
+    origin: Origin
+    reason: str
+    advice: str
+
+
+# Projects and their containers
+
+
+class ProjectAdopted(Event, name="project.adopted"):
+    source: str
+
+
+class ProjectConfigured(Event, name="project.configured"):
+    changed: tuple[str, ...]
+
+
+class SessionOpened(Event, name="session.opened"):
+    session: str
+
+
+class ContainerProvisioning(Event, name="container.provisioning"):
+    backend: str
+
+
+class ContainerRunning(Event, name="container.running"):
+    backend: str
+
+
+class ContainerStopped(Event, name="container.stopped"):
+    backend: str
+
+
+class ContainerRemoved(Event, name="container.removed"):
+    backend: str
+
+
+class ContainerFailed(Failing, name="container.failed"):
+    pass
+
+
+class BaseReady(Event, name="base.ready"):
+    commit: str
+    summary: str
+
+
+class AutonomySet(Event, name="agent.autonomy_set"):
+    agent: str
+    action_type: str
+    verdict: str
+
+
+class BudgetSet(Event, name="budget.set"):
+    scope: str
+    limits: dict[str, float]
+
+
+# Tasks and developers
+
+
+class TaskCreated(Event, name="task.created"):
+    task: str
+    title: str
+
+
+class TaskMoved(Event, name="task.state_changed"):
+    task: str
+    state: TaskState
+    note: str = ""
+
+
+class TaskReturned(Event, name="task.returned"):
+    task: str
+    round: int
+    reason: str
+
+
+class TaskBlocked(Failing, name="task.blocked"):
+    task: str
+
+
+class WorkPreserved(Event, name="task.work_preserved"):
+    commit: str
+
+
+class FindingWaived(Event, name="task.finding_waived"):
+    finding: str
+
+
+class DeveloperIdle(Event, name="dev.idle"):
+    pass
+
+
+class DeveloperLacksContainer(Event, name="dev.blocked_by_container"):
+    pass
+
+
+class DeveloperStopped(Event, name="dev.stopped"):
+    blocked_in_a_row: tuple[str, ...]
+
+
+class DeveloperRearmed(Event, name="dev.rearmed"):
+    agent: str
+
+
+# Any run
+
+
+class RunWaiting(Event, name="run.waiting"):
+    waiting_for: Wait
+    note: str = ""
+
+
+class RunWoken(Event, name="run.woken"):
+    after: Wait
+
+
+class TreeCreated(Event, name="tree.created"):
+    tree: str
+
+
+class TreeLost(Event, name="tree.lost"):
+    tree: str
+
+
+class SandboxStarted(Event, name="sandbox.started"):
+    pass
+
+
+class NetworkDecided(Event, name="network.decided"):
+    host: str
+    allowed: bool
+    rule: str
+
+
+class ActionCreated(Event, name="proposed_action.created"):
+    id: str
+    key: str  # the call or workflow step that proposed it
+    action: Action
+    verdict: str
+    rule: str
+
+
+class ActionApproved(Event, name="proposed_action.approved"):
+    id: str
+    rule: str
+
+
+class ActionDenied(Event, name="proposed_action.denied"):
+    id: str
+    rule: str
+    reason: str = ""
+
+
+class ActionExecuted(Event, name="proposed_action.executed"):
+    id: str
+    ok: bool
+
+
+class AgentError(Failing, name="agent.error"):
+    retry_in: float | None = None
+
+
+class TurnResumed(Event, name="agent.turn_resumed"):
+    automatic: bool
+
+
+# A model's run
+
+
+class RunStarted(Event, name="agent.started"):
+    role: str
+    context: str
+    brief: str
+
+
+class Told(Event, name="agent.told"):
+    """A message in the model's history, from a person, a gate or the server."""
+
+    text: str
+    source: str
+
+
+class Replied(Event, name="agent.replied"):
+    model: str
+    parts: tuple[Part, ...]
+    usage: Usage
+    cut_off: bool = False
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if isinstance(part, Call)]
+
+
+class ToolCalled(Event, name="tool.call"):
+    call: str
+    tool: str
+    gist: str
+    intent: str = ""  # for an edit, the hash that the file will have
+
+
+class ToolResult(Event, name="tool.result"):
+    call: str
+    tool: str
+    text: str
+    ok: bool = True
+    finish: dict[str, Any] | None = None  # the checked arguments of a finishing tool
+    refused_hosts: tuple[str, ...] = ()
+    outcome_unknown: bool = False
+
+
+class PlanRecorded(Event, name="agent.plan"):
+    goal: str
+    steps: tuple[PlanStep, ...]
+
+
+class Compacted(Event, name="agent.compacted"):
+    digest: str
+    kept: int  # how many entries at the end of the history stay as they are
+    after_overflow: bool = False
+
+
+class RequestWithdrawn(Event, name="request.withdrawn"):
+    """An approval or a question whose run has ended."""
+
+    id: str
+
+
+class MessageQueued(Event, name="message.queued"):
+    id: str
+    text: str
+
+
+class MessageCancelled(Event, name="message.cancelled"):
+    id: str
+
+
+class MessagesDelivered(Event, name="message.delivered"):
+    ids: tuple[str, ...]
+
+
+class QuestionAsked(Event, name="question.asked"):
+    id: str
+    text: str
+
+
+class QuestionAnswered(Event, name="question.answered"):
+    id: str
+    text: str
+
+
+# A cycle of the gates
+
+
+class GatesStarted(Event, name="gate.started"):
+    summary: str
+
+
+class Committed(Event, name="gate.committed"):
+    commit: str
+    left_out: tuple[str, ...] = ()  # nested repositories
+
+
+class Checked(Event, name="gate.checked"):
+    commit: str
+    result: CheckResult
+
+
+class DelegationStarted(Event, name="delegation.started"):
+    reviewer: str
+    commit: str
+
+
+class DelegationCompleted(Event, name="delegation.completed"):
+    review: Review
+
+
+class DelegationFailed(Failing, name="delegation.failed"):
+    reviewer: str
+
+
+class DelegationDispensed(Event, name="delegation.dispensed"):
+    reviewer: str
+    reason: str
+
+
+class Scanned(Event, name="gate.scanned"):
+    commit: str
+    result: ScanResult
+
+
+class RescueParked(Event, name="gate.rescue_parked"):
+    reason: str
+
+
+class Published(Event, name="task.published"):
+    branch: str
+    commit: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """An event as the log holds it."""
+
+    seq: int
+    actor: str
+    at: float
+    task_id: str | None
+    event: Event

@@ -1,0 +1,84 @@
+"""What the gates found out about one commit. The server gathers it; no model can assert it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+GateOutcome = Literal["pass", "fail", "could_not_run"]
+ReviewVerdict = Literal["approved", "changes_requested", "needs_user_decision"]
+TestOutcome = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckRun:
+    """One run of the project's check command."""
+
+    exit_code: int | None  # None after a timeout
+    output: str
+    passed: int
+    tests: dict[str, TestOutcome] | None = None  # only from a JUnit report
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult:
+    outcome: GateOutcome
+    summary: str
+    output: str = ""
+    unchecked: bool = False
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    reviewer: str
+    verdict: ReviewVerdict
+    summary: str
+    findings: tuple[str, ...] = ()
+    suggestions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    id: str  # stays the same while the rule, the file and the line's text do
+    rule: str
+    path: str
+    line: int
+    message: str
+    secret: bool = False
+    blocking: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.message} [{self.rule}, finding {self.id}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanResult:
+    outcome: GateOutcome
+    findings: tuple[Finding, ...] = ()
+    waived: tuple[str, ...] = ()
+    unscanned: tuple[str, ...] = ()  # languages that were searched for secrets only
+    error: str = ""
+
+    @property
+    def blocking(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocking and finding.id not in self.waived]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    commit: str
+    summary: str  # the developer's own account, which proves nothing
+    files: int = 0
+    added: int = 0
+    removed: int = 0
+    change_flags: tuple[str, ...] = ()
+    check: CheckResult | None = None
+    reviews: tuple[Review, ...] = field(default=())
+    scan: ScanResult | None = None
+
+    @property
+    def unchecked(self) -> bool:
+        return self.check is not None and self.check.unchecked
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return self.change_flags + (self.check.flags if self.check else ())

@@ -1,0 +1,76 @@
+"""Making a model's raw reply safe to commit: whatever it sent, the history stays valid for a provider."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mutirao.core.conversation import Call, Part, Provenance, Text
+from mutirao.core.text import clip, storable
+
+CUT_OFF = (
+    "Your reply reached the output limit while writing this call, so it did not run. "
+    "Send it again in smaller pieces: write part of a file, then extend it with edit_file."
+)
+_WRITTEN_CALL = re.compile(r'\{\s*"(?:name|tool|type|function)"\s*:')
+_TAGGED_CALL = re.compile(r"<function=(\w+)>(.*?)</function>", re.DOTALL)
+_TAGGED_ARGUMENT = re.compile(r"<parameter=(\w+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+
+
+def read_call(call_id: str, name: str, raw: object, provenance: Provenance) -> Call:
+    call_id, fault = storable(call_id), ""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", name.removeprefix("functions."))[:64] or "unnamed"
+    arguments: Any = raw or {}
+    try:
+        for _ in range(2):  # some servers encode the object twice
+            arguments = json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
+        if not isinstance(arguments, dict):
+            raise ValueError("they must be an object")
+        arguments = json.loads(storable(json.dumps(arguments, ensure_ascii=False, allow_nan=False)))
+    except (ValueError, RecursionError) as error:
+        arguments, fault = (
+            {},
+            storable(f"The arguments were not valid JSON ({error}). They were: {clip(str(raw), 400)}"),
+        )
+    return Call(call_id, name, arguments, fault, provenance)
+
+
+def repair(
+    parts: Sequence[Part], *, cut_off: bool, offered: Collection[str], used_ids: Collection[str]
+) -> tuple[Part, ...]:
+    mended = [part if isinstance(part, Call) else replace(part, text=storable(part.text)) for part in parts]
+    if cut_off and mended and isinstance(last := mended[-1], Call):
+        mended[-1] = replace(last, arguments={}, fault=CUT_OFF)
+    if not any(isinstance(part, Call) for part in mended):
+        mended += [call for part in mended if isinstance(part, Text) for call in _written_calls(part.text, offered)]
+
+    fresh: set[str] = set()
+    for index, part in enumerate(mended):
+        if isinstance(part, Call):
+            call_id, number = part.id, len(used_ids) + index
+            while not call_id or call_id in used_ids or call_id in fresh:  # some servers number from 0 each time
+                call_id = f"call{(number := number + 1):05}"
+            fresh.add(call_id)
+            mended[index] = replace(part, id=call_id)
+    return tuple(mended)
+
+
+def _written_calls(text: str, offered: Collection[str]) -> list[Call]:
+    """Calls that a model wrote out as text, as small models often do."""
+    calls = [
+        read_call("", name, dict(_TAGGED_ARGUMENT.findall(body)), {})
+        for name, body in _TAGGED_CALL.findall(text)
+        if name in offered
+    ]
+    decoder, position = json.JSONDecoder(strict=False), 0
+    while not _TAGGED_CALL.search(text) and (found := _WRITTEN_CALL.search(text, position)):
+        try:
+            value, position = decoder.raw_decode(text, found.start())
+        except (ValueError, RecursionError):
+            break
+        value = value["function"] if isinstance(value.get("function"), dict) else value
+        name, arguments = (value.get("name") or value.get("tool"), value.get("arguments", value.get("parameters")))
+        if isinstance(name, str) and name in offered and arguments is not None:
+            calls.append(read_call("", name, arguments, {}))
+    return calls

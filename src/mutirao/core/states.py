@@ -1,0 +1,48 @@
+"""The states of tasks, runs and containers, and the moves between them."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from mutirao.core.errors import UsageError
+
+TaskState = Literal[
+    "todo", "in_progress", "awaiting_qa", "awaiting_secops", "awaiting_user", "merged", "blocked", "closed"
+]
+WORKING: tuple[TaskState, ...] = ("todo", "in_progress", "awaiting_qa", "awaiting_secops")
+FINISHED: tuple[TaskState, ...] = ("merged", "closed")
+
+RunState = Literal["ready", "running", "waiting", "done"]
+
+# What a waiting run waits for. "colleague" is another run of the same task; a timer ends by itself.
+Wait = Literal["approval", "question", "budget", "provider", "stop", "resume", "timer", "colleague"]
+
+ContainerState = Literal["provisioning", "running", "stopped", "failed", "removed"]
+_CONTAINER_MOVES: dict[ContainerState | None, tuple[ContainerState, ...]] = {
+    None: ("provisioning",),
+    "provisioning": ("running", "failed", "removed"),
+    "running": ("stopped", "failed", "removed"),
+    "stopped": ("running", "failed", "removed"),
+    "failed": ("provisioning",),
+    "removed": ("provisioning",),
+}
+
+
+def check_container_move(current: ContainerState | None, target: ContainerState) -> None:
+    if target not in _CONTAINER_MOVES[current]:
+        raise UsageError(f"The container is {current or 'not registered'}, so it cannot become {target}.")
+
+
+def check_image(image: str) -> None:
+    """An image must be pinned, or two gates could judge one commit in different environments."""
+    found = re.fullmatch(r"[a-z0-9][\w./:-]*?(?::(\w[\w.-]*))?(@sha256:[0-9a-f]{64})?", image)
+    if not found or not (found[2] or found[1] not in (None, "latest")):
+        raise UsageError(f"The image {image!r} needs a digest, or a tag other than `latest`.")
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: int = 2
+    memory_mib: int = 4096
+    processes: int = 512
+    network: Literal["none"] = "none"

@@ -1,0 +1,65 @@
+"""What a model's run does next. This reads only the journal, so it is the same after a wait or a crash."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mutirao.core import events as ev
+from mutirao.core.conversation import Call
+from mutirao.core.errors import Failure
+from mutirao.core.journal import Journal
+from mutirao.core.loops import BLOCK_AFTER, find_loop
+
+MAX_NUDGES = 2
+
+
+@dataclass(frozen=True)
+class AskModel:
+    pass
+
+
+@dataclass(frozen=True)
+class Execute:
+    call: Call
+
+
+@dataclass(frozen=True)
+class Reconcile:
+    call: Call
+
+
+@dataclass(frozen=True)
+class AskForHosts:
+    result: ev.ToolResult
+
+
+@dataclass(frozen=True)
+class Nudge:
+    reply: ev.Replied
+
+
+@dataclass(frozen=True)
+class Finished:
+    tool: str
+    arguments: dict[str, Any]
+
+
+Outcome = Finished | Failure
+Step = AskModel | Execute | Reconcile | AskForHosts | Nudge | Outcome
+
+
+def next_step(journal: Journal) -> Step:
+    if journal.refused_hosts:
+        return AskForHosts(journal.refused_hosts)
+    for call in journal.open_calls.values():
+        return Reconcile(call) if call.id in journal.started else Execute(call)
+    if journal.finish:
+        return Finished(journal.finish.tool, journal.finish.finish or {})
+
+    advice = "Resume it with guidance, or with a more capable model."
+    if (loop := find_loop(journal.attempts)) and loop.repeats >= BLOCK_AFTER:
+        return Failure("model", f"The model is stuck in a loop: {loop}.", advice)
+    if journal.idle_replies > MAX_NUDGES:
+        return Failure("model", f"The model replied {journal.idle_replies} times without calling a tool.", advice)
+    if journal.history and isinstance(reply := journal.history[-1], ev.Replied):
+        return Nudge(reply)
+    return AskModel()

@@ -1,0 +1,58 @@
+"""Making text from models, commands and files fit to store, send and show."""
+
+import re
+from collections.abc import Iterable
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    """PostgreSQL refuses NUL, and no provider accepts a lone surrogate."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def decode(data: bytes) -> str:
+    return storable(data.decode(errors="replace"))
+
+
+def without_colours(text: str) -> str:
+    return _ESCAPE_SEQUENCE.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that could redraw a terminal or reorder what a person reads."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start and the end, where commands put their headings and their verdicts."""
+    if len(text) <= limit:
+        return text
+    head = limit // 3
+    return f"{text[:head]}\n[... {len(text) - limit} characters left out ...]\n{text[head - limit :]}"
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = " ".join(text[: limit * 8].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def listing(names: Iterable[str], limit: int = 5) -> str:
+    names = list(names)
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown block that nothing in `text` can close."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -1,0 +1,1 @@
+"""Dispatch, recovery and timers."""

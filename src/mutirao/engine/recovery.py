@@ -1,0 +1,48 @@
+"""What becomes of a run that is marked as running when nobody is running it."""
+
+import time
+from contextlib import suppress
+
+from mutirao.core import events as ev
+from mutirao.core.errors import Failure
+from mutirao.sandbox.sandbox import kill_leftovers
+from mutirao.store import runs
+from mutirao.store.rows import RunRow
+from mutirao.store.runs import Fenced, Run
+from mutirao.team import lifecycle, names
+from mutirao.team.driving import keep_work
+from mutirao.team.team import Team, tree_name
+
+GATE_WINDOW_SECONDS = 2 * 3600
+
+
+async def recover(team: Team, row: RunRow) -> None:
+    """Resume it once and only while it is fresh, since a crash may well be its own doing."""
+    home, idle = team.db.home, time.time() - row.active_at
+    run = Run(team.db, row)
+    for folder in run.folder.trees.glob(f"{tree_name(row)}*"):
+        await kill_leftovers(folder)
+    with suppress(Fenced):
+        await keep_work(run)
+        with run.transaction() as tx:
+            counted = tx.get(RunRow, row.parent_id or row.id)  # a reviewer's crash counts against its cycle
+            window = home.resume_window if row.role == names.DEVELOPER else GATE_WINDOW_SECONDS
+            if counted.auto_resumes >= home.auto_resumes:
+                refusal = "it has used its automatic resume"
+            elif idle > window:
+                refusal = f"it had been idle for {idle / 60:.0f} minutes"
+            else:
+                refusal = ""
+
+            advice = "Resume it when you are ready." if refusal else "It resumes by itself."
+            tx.emit(run.source, ev.AgentError("infra", "The engine stopped in the middle of this work.", advice))
+            reason = f"The engine stopped in the middle of this work, and {refusal}."
+            if not refusal:
+                tx.update(counted, auto_resumes=counted.auto_resumes + 1)
+                tx.emit(run.source, ev.TurnResumed(automatic=True))
+                runs.move(tx, row, "ready")
+            elif row.role in (names.DEVELOPER, names.SETUP):
+                lifecycle.block(tx, row, Failure("infra", reason, advice))
+            else:
+                tx.emit(run.source, ev.RescueParked(reason))
+                runs.park(tx, row, "resume", reason)

@@ -1,0 +1,1 @@
+"""Git on the host: the mirror, task trees, and the repository that the user gave."""

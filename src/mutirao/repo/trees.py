@@ -1,0 +1,180 @@
+"""The folders that sandboxes work in, and how the host reads them back without trusting them.
+
+Host git uses the mirror's settings and an index of its own. The `.git` in a tree is for the agent's
+convenience alone: the host writes it once and never reads it.
+"""
+
+import asyncio
+import json
+import os
+import re
+import secrets
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from mutirao.core.errors import Failed, Origin
+from mutirao.core.text import decode
+from mutirao.repo.git import Git, execute
+from mutirao.repo.mirror import SUBMODULE, Mirror
+from mutirao.sandbox.bubblewrap import GIT_OBJECTS
+from mutirao.sandbox.sandbox import kill_leftovers
+
+NEVER_COMMITTED = """node_modules/ .venv/ /venv/ __pycache__/ *.pyc *.egg-info/ .pytest_cache/ .mypy_cache/
+    .ruff_cache/ .hypothesis/ .tox/ .nox/ .nyc_output/ .coverage .DS_Store .mutirao-draft""".split()  # noqa: SIM905
+_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_AGENT_CONFIG = """[core]
+    repositoryformatversion = 0
+    checkStat = minimal
+[user]
+    name = Mutirão
+    email = mutirao@localhost
+[gc]
+    auto = 0
+"""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    tree: str
+    nested_repositories: tuple[str, ...]
+
+
+class Tree:
+    def __init__(self, folder: Path, mirror: Mirror) -> None:
+        self.folder, self.mirror = folder, mirror
+        self.workspace = folder / "workspace"
+
+    def exists(self) -> bool:
+        return self.workspace.is_dir()
+
+    def draft(self) -> "Tree":
+        return Tree(self.folder.with_name(f"draft-{os.getpid()}-{secrets.token_hex(4)}"), self.mirror)
+
+    @property
+    def setup_hosts(self) -> list[str]:
+        return self._notes().get("hosts", [])
+
+    @property
+    def _excluded(self) -> list[str]:
+        return NEVER_COMMITTED + self._notes().get("products", [])
+
+    def _notes(self) -> dict[str, list[str]]:
+        file = self.folder / "setup.json"
+        return json.loads(file.read_bytes()) if file.exists() else {}
+
+    def _git(self, index: str = "index") -> Git:
+        env = {"GIT_DIR": self.mirror.path, "GIT_WORK_TREE": self.workspace, "GIT_INDEX_FILE": self.folder / index}
+        settings = {"GIT_CONFIG_PARAMETERS": "'checkout.workers=0' 'core.fsyncMethod=batch'"}
+        return Git(self.workspace, {name: str(value) for name, value in env.items()} | settings)
+
+    async def create(self, commit: str, *, head: str, branch: str, dependencies: "Tree | None") -> None:
+        """Check out `commit` over a private copy of the dependencies. The agent's git sees `head` as HEAD.
+
+        It is built under another name, so a tree that exists is whole.
+        """
+        draft = self.draft()
+        try:
+            draft.folder.parent.mkdir(parents=True, exist_ok=True)
+            if dependencies:
+                await _host("cp", "-a", "--reflink=auto", dependencies.folder, draft.folder)
+            for name in ("workspace", "home", "tmp"):
+                (draft.folder / name).mkdir(parents=True, exist_ok=True)
+            # Git goes last because it, unlike cp, never writes through a symlink that is in its way.
+            await draft._git()("read-tree", "--reset", "-u", commit)
+            await draft._add_agent_repository(commit, head, branch)
+            await self.remove()
+            draft.folder.rename(self.folder)
+        finally:
+            await draft.remove()
+
+    async def _add_agent_repository(self, commit: str, head: str, branch: str) -> None:
+        tags = await self.mirror.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+        files: dict[str, str | bytes] = {
+            "HEAD": f"ref: refs/heads/{branch}\n",
+            "config": _AGENT_CONFIG,
+            f"refs/heads/{branch}": f"{head}\n",
+            "packed-refs": tags.stdout,
+            "objects/info/alternates": f"{GIT_OBJECTS}\n",
+            "info/exclude": "\n".join(self._excluded) + "\n",
+        }
+        if (shallow := self.mirror.path / "shallow").exists():
+            files["shallow"] = shallow.read_bytes()
+        repository = self.workspace / ".git"
+        repository.mkdir()
+        for name, content in files.items():
+            (repository / name).parent.mkdir(parents=True, exist_ok=True)
+            (repository / name).write_bytes(os.fsencode(content))
+        if commit == head:
+            shutil.copy2(self.folder / "index", repository / "index")
+        else:
+            await self._git("workspace/.git/index")("read-tree", head)
+
+    async def reduce_to_dependencies(self, hosts: list[str]) -> None:
+        """After setup, keep only what setup added, and note it so that no task commits it."""
+        added = await self._git()(
+            "ls-files", "-z", "--others", "--directory", "--no-empty-directory", "--exclude-standard"
+        )
+        products = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in added.paths if "\n" not in path]
+        await self._git()("read-tree", "--reset", "-u", _EMPTY_TREE)
+        await _remove(self.workspace / ".git", self.folder / "tmp", self.folder / "run", self.folder / "index")
+        (self.folder / "setup.json").write_text(json.dumps({"hosts": hosts, "products": products}))
+
+    async def snapshot(self) -> Snapshot:
+        """Store the working files in the mirror. No sandbox may be running on them."""
+        await kill_leftovers(self.folder)
+        # A private copy of the index leaves no lock behind if this process is killed.
+        index = self.folder / f"index-{secrets.token_hex(4)}"
+        shutil.copy2(self.folder / "index", index)
+        git = self._git(index.name)
+        # `git add` would run git inside any nested repository, under that repository's settings.
+        changed, untracked = await asyncio.gather(
+            git("diff-files", "-z", "--raw", "--ignore-submodules=all"),
+            git("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={name}" for name in self._excluded)),
+        )
+        gone, present = [], [path for path in untracked.paths if not path.endswith("/")]
+        for info, path in zip(changed.paths[::2], changed.paths[1::2], strict=True):
+            if SUBMODULE in info.split()[1] or info.endswith("D"):
+                gone.append(path)
+            else:
+                present.append(path)
+        for paths, option in ((gone, "--force-remove"), (present, "--add")):
+            if paths:
+                names = b"".join(os.fsencode(path) + b"\0" for path in paths)
+                result = await git("update-index", option, "--replace", "-z", "--stdin", stdin=names, check=False)
+                if result.code:
+                    origin: Origin = "infra" if "space" in result.complaint else "code"
+                    raise Failed(
+                        origin,
+                        f"The files could not be committed: {result.complaint}.",
+                        f"Mend that in {self.workspace}.",
+                    )
+        tree = (await git("write-tree")).text
+        index.replace(self.folder / "index")
+        return Snapshot(tree, tuple(decode(os.fsencode(path)) for path in untracked.paths if path.endswith("/")))
+
+    async def holds(self, values: list[str]) -> str | None:
+        """A file that contains one of `values`, if there is one."""
+        command = ["grep", "-rlF", "--devices=skip", "-m1", "-f", "-", "workspace", "home"]
+        return (await execute(command, cwd=self.folder, stdin="\n".join(values).encode())).text.partition("\n")[
+            0
+        ] or None
+
+    async def remove(self) -> None:
+        if self.folder.exists():
+            await kill_leftovers(self.folder)
+            # Out of its name first, so that a tree which exists stays whole.
+            doomed = self.folder.rename(self.draft().folder)
+            await _remove(doomed)
+
+
+async def _remove(*paths: Path) -> None:
+    if (await execute(["rm", "-rf", "--", *paths])).code:
+        # Some tools make their folders read-only. chmod follows only a symlink that it is given by name.
+        await execute(["chmod", "-R", "u+rwX", "--", *(path for path in paths if not path.is_symlink())])
+        await _host("rm", "-rf", "--", *paths)
+
+
+async def _host(*command: str | Path) -> None:
+    if (result := await execute(command)).code:
+        raise Failed("infra", f"{result.complaint}.", "Check the free space and the permissions of MUTIRAO_HOME.")

@@ -1,0 +1,191 @@
+"""The repository that the user gave: a folder of theirs, or a URL. Only `land` changes their files."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from mutirao.core.errors import Failed, UsageError
+from mutirao.repo.git import Git
+from mutirao.repo.mirror import Mirror
+
+_URL = re.compile(r"(https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:")
+_FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow")
+
+
+class Upstream(Protocol):
+    @property
+    def source(self) -> str: ...
+
+    async def default_branch(self) -> str: ...
+
+    async def tip(self, branch: str) -> str | None: ...
+
+    async def publish(self, mirror: Mirror, branch: str, commit: str, replacing: str | None) -> None:
+        """Point one of our branches at `commit`, provided that it is still at `replacing`."""
+
+    async def land(self, mirror: Mirror, branch: str, commit: str, parent: str) -> None:
+        """Move the base branch forward from `parent` to `commit`."""
+
+
+def is_url(source: str) -> bool:
+    return bool(_URL.match(source))
+
+
+def upstream_of(source: str) -> Upstream:
+    return Remote(source) if is_url(source) else Local(source)
+
+
+async def locate(given: str) -> Upstream:
+    """Check what a person typed, and name the repository the same way from wherever it was typed."""
+    if is_url(given):
+        if given.startswith("http") and "@" in urlsplit(given).netloc:
+            raise UsageError("The repository URL holds a credential. Remove it and use a git credential helper.")
+        return Remote(given.rstrip("/"))
+    folder = Path(given).expanduser().resolve()
+    if not folder.is_dir():
+        raise UsageError(f"There is no repository at {given}: no such folder.")
+    git = Git(folder, as_user=True)
+    found = await git("rev-parse", "--show-toplevel", check=False)
+    if found.code and "work tree" in found.stderr:
+        found = await git("rev-parse", "--absolute-git-dir", check=False)
+    if found.code:
+        cause = "run `git init` and commit first" if "not a git repository" in found.stderr else found.complaint
+        raise UsageError(f"{folder} is not a usable git repository: {cause}.")
+    return Local(found.text)
+
+
+async def refresh(upstream: Upstream, mirror: Mirror, branch: str, tip: str) -> None:
+    """Bring the branch's tip, with its history and tags, into the mirror."""
+    await mirror.create()
+    if await mirror.git.resolve(f"refs/mutirao/bases/{tip}"):
+        return
+    git = Git(mirror.path, mirror.git.env, as_user=True)
+    await git(*_FETCH, "--end-of-options", upstream.source, f"+refs/heads/{branch}:refs/mutirao/fetched")
+    await mirror.keep(f"bases/{tip}", tip)
+
+
+async def publish(upstream: Upstream, mirror: Mirror, branch: str, commit: str, earlier: str | None) -> None:
+    """Safe to repeat. `earlier` is the commit that we last published there."""
+    current = await upstream.tip(branch)
+    if current == commit:
+        return
+    if current and current != earlier:
+        raise Failed(
+            "policy",
+            f"{branch} has commits that Mutirão did not make, so it was left as it is.",
+            "Rename or delete that branch, then resume the task.",
+        )
+    await upstream.publish(mirror, branch, commit, current)
+
+
+@dataclass(frozen=True)
+class Local:
+    source: str
+
+    @property
+    def _git(self) -> Git:
+        return Git(Path(self.source), as_user=True)
+
+    async def default_branch(self) -> str:
+        head = await self._git("symbolic-ref", "--quiet", "HEAD", check=False)
+        if head.code:
+            raise UsageError(f"No branch is checked out in {self.source}. Switch to one, or pass --base BRANCH.")
+        return head.text.removeprefix("refs/heads/")
+
+    async def tip(self, branch: str) -> str | None:
+        if not Path(self.source).is_dir():
+            raise Failed("infra", f"The repository {self.source} is gone.", "Put it back, then try again.")
+        found = await self._git("show-ref", "--verify", "--hash", f"refs/heads/{branch}", check=False)
+        return None if found.code else found.text
+
+    async def is_dirty(self) -> bool:
+        status = await self._git(
+            "status", "--porcelain", "--ignore-submodules", check=False, env={"GIT_OPTIONAL_LOCKS": "0"}
+        )
+        return bool(status.stdout)
+
+    async def publish(self, mirror: Mirror, branch: str, commit: str, replacing: str | None) -> None:
+        if folder := await self._checkout_of(branch):
+            raise Failed(
+                "policy",
+                f"{branch} is checked out in {folder}, so it was left as it is.",
+                "Switch to another branch there, then resume the task.",
+            )
+        await self._receive(mirror, commit)
+        await self._git("update-ref", "-m", "mutirao: publish", f"refs/heads/{branch}", commit, replacing or "")
+
+    async def land(self, mirror: Mirror, branch: str, commit: str, parent: str) -> None:
+        await self._receive(mirror, commit)
+        folder = await self._checkout_of(branch)
+        if folder is None:
+            await self._git("update-ref", "-m", "mutirao: merge", f"refs/heads/{branch}", commit, parent)
+            return
+        if await self.tip(branch) != parent:
+            raise Failed("infra", f"{branch} moved while the merge was being checked.", "Merge again.")
+        # The user's settings for this branch could otherwise turn the merge into a squash.
+        env = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": f"branch.{branch}.mergeOptions", "GIT_CONFIG_VALUE_0": ""}
+        options = ("--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures")
+        result = await Git(Path(folder), as_user=True)("merge", *options, commit, check=False, env=env)
+        if result.code:
+            files = [line.strip() for line in result.stderr.splitlines() if line.startswith("\t")]
+            cause = f"it would overwrite your own {', '.join(files)}" if files else result.complaint
+            raise Failed(
+                "policy", f"Nothing was merged: {cause}.", f"Commit, stash or move that in {folder}, then merge again."
+            )
+
+    async def _receive(self, mirror: Mirror, commit: str) -> None:
+        """Copy just this commit's objects, and move no ref."""
+        await mirror.keep(f"outgoing/{commit}", commit)
+        await self._git(*_FETCH[:-1], "--no-tags", mirror.path, f"refs/mutirao/outgoing/{commit}")
+
+    async def _checkout_of(self, branch: str) -> str | None:
+        folder = None
+        for line in (await self._git("worktree", "list", "--porcelain", "-z")).paths:
+            if line.startswith("worktree "):
+                folder = line.removeprefix("worktree ")
+            elif line == f"branch refs/heads/{branch}":
+                return folder
+        return None
+
+
+@dataclass(frozen=True)
+class Remote:
+    source: str
+
+    async def _list(self, *arguments: str) -> list[list[str]]:
+        found = await Git(Path("/"), as_user=True)("ls-remote", "--symref", self.source, *arguments, check=False)
+        if found.code:
+            raise Failed(
+                "infra", f"{self.source} could not be read: {found.complaint}", "Check the URL and your access."
+            )
+        return [line.split("\t") for line in found.text.splitlines()]
+
+    async def default_branch(self) -> str:
+        for target, _ in await self._list("HEAD"):
+            if target.startswith("ref: refs/heads/"):
+                return target.removeprefix("ref: refs/heads/")
+        raise UsageError(f"{self.source} has no default branch with a commit. Push one, or pass --base BRANCH.")
+
+    async def tip(self, branch: str) -> str | None:
+        ref = f"refs/heads/{branch}"
+        return next((commit for commit, name in await self._list(ref) if name == ref), None)
+
+    async def publish(self, mirror: Mirror, branch: str, commit: str, replacing: str | None) -> None:
+        await self._push(mirror, branch, commit, replacing or "")
+
+    async def land(self, mirror: Mirror, branch: str, commit: str, parent: str) -> None:
+        await self._push(mirror, branch, commit, parent)
+
+    async def _push(self, mirror: Mirror, branch: str, commit: str, expected: str) -> None:
+        ref = f"refs/heads/{branch}"
+        git = Git(mirror.path, mirror.git.env, as_user=True)
+        await git(
+            "push",
+            "--quiet",
+            "--no-follow-tags",
+            f"--force-with-lease={ref}:{expected}",
+            self.source,
+            f"{commit}:{ref}",
+        )

@@ -1,0 +1,162 @@
+"""Starting and ending the confined shell that a sandbox's commands run under."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from shlex import quote
+
+from mutirao.core.errors import Failed
+from mutirao.core.states import Resources
+from mutirao.core.text import decode, one_line
+from mutirao.sandbox import limits
+from mutirao.sandbox.toolchains import Toolchains, discover
+
+NAME = "bubblewrap"
+WORKSPACE = "/workspace"
+HOME = "/home/agent"
+CHANNEL = "/mutirao/io"
+GIT_OBJECTS = "/mutirao/objects"
+PROXY_PORT = 3128
+
+_GENERATED = {
+    "passwd": f"root:x:0:0::/root:/bin/false\nagent:x:1000:1000:Agent:{HOME}:/bin/sh\n",
+    "group": "root:x:0:\nagent:x:1000:\n",
+    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+}
+# A socket belongs to the network it was made in. This makes the proxy's there and hands it to the host.
+_HAND_OVER_LISTENER = (
+    f"from _socket import *; s = socket(); s.bind(('127.0.0.1', {PROXY_PORT})); s.listen(256); import sys; "
+    "socket(fileno=1).sendmsg([b'!'], [(SOL_SOCKET, SCM_RIGHTS, s.fileno().to_bytes(4, sys.byteorder))])"
+)
+_MEND = (
+    "It needs unprivileged user namespaces: set `sysctl kernel.unprivileged_userns_clone=1`, or on Ubuntu 24.04 "
+    "and later give bwrap an AppArmor profile (the `apparmor-profiles` package has `bwrap-userns-restrict`)."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    folder: Path  # holds `workspace`, `home` and `tmp`, the only places that a sandbox can write to
+    git_objects: Path | None = None
+    private: tuple[Path, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    resources: Resources = field(default_factory=Resources)
+
+
+@lru_cache(maxsize=32)
+def toolchains(private: tuple[Path, ...]) -> Toolchains:
+    return discover(os.environ, private)
+
+
+class Jail:
+    """A `sh` that is process 1 of its own namespaces, so that killing it kills everything inside."""
+
+    def __init__(self, spec: Spec, runtime: Path) -> None:
+        self._runtime = runtime
+        self.toolchains = toolchains(spec.private)
+        for name, content in _GENERATED.items():
+            (runtime / name).write_text(content)
+        command = [_executable(), *_arguments(spec, runtime, self.toolchains)]
+        self.limits = limits.impose(runtime.name, spec.resources)
+        self.socket, inside = socket.socketpair()
+        with inside, (runtime / "stderr").open("wb") as stderr, (runtime / "info").open("wb") as info:
+            self._process = subprocess.Popen(
+                [*self.limits.launcher, *command, "--info-fd", str(info.fileno()), "/bin/sh", "-s"],
+                stdin=inside.fileno(),
+                stdout=inside.fileno(),
+                stderr=stderr,
+                pass_fds=[info.fileno()],
+                env=limits.launcher_environment(),
+                start_new_session=True,  # Ctrl-C is for the engine, which then stops things in order
+            )
+        self.socket.setblocking(False)
+
+    async def listener(self) -> socket.socket:
+        """Wait until the sandbox is up, and take the socket on which its proxy will listen."""
+        with suppress(OSError):
+            command = f"{quote(str(self.toolchains.python))} -I -S -c {quote(_HAND_OVER_LISTENER)} || exit\n"
+            self.socket.sendall(command.encode())
+            await asyncio.wait_for(_readable(self.socket.fileno()), 30)
+            if descriptors := socket.recv_fds(self.socket, 1, 1)[1]:
+                return socket.socket(fileno=descriptors[0])
+        cause = one_line(decode((self._runtime / "stderr").read_bytes()), 300) or "it said nothing"
+        denied = any(word in cause for word in ("namespace", "uid map", "not permitted", "RTM_NEWADDR"))
+        raise Failed(
+            "infra", f"bubblewrap could not start a sandbox ({cause}).", _MEND if denied else "Run `mutirao doctor`."
+        )
+
+    async def kill(self) -> None:
+        self.socket.close()
+        await kill_sandbox(self._runtime)
+        self._process.kill()
+        self._process.wait()
+        self.limits.release()
+
+
+async def kill_sandbox(runtime: Path) -> None:
+    """End the sandbox that `runtime` describes, whoever started it, and wait until all of it has gone."""
+    with suppress(OSError, ValueError, KeyError):
+        info = json.loads((runtime / "info").read_bytes())
+        handle = os.pidfd_open(info["child-pid"])
+        try:
+            # Process ids get reused. Only our sandbox has this very folder mounted as its channel.
+            if Path(f"/proc/{info['child-pid']}/root{CHANNEL}").samefile(runtime / "io"):
+                signal.pidfd_send_signal(handle, signal.SIGKILL)
+                await _readable(handle)
+        finally:
+            os.close(handle)
+
+
+async def _readable(descriptor: int) -> None:
+    ready, loop = asyncio.Event(), asyncio.get_running_loop()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)
+
+
+def _executable() -> str:
+    if found := shutil.which("bwrap"):
+        return found
+    raise Failed(
+        "infra",
+        "bubblewrap is not installed, and agents run nowhere else.",
+        "Install it (`sudo apt install bubblewrap` or `sudo dnf install bubblewrap`; it needs Linux).",
+    )
+
+
+@cache
+def _can_forbid_nesting(executable: str) -> bool:
+    """Since 0.8, and only where bwrap is not setuid."""
+    usage = subprocess.run([executable, "--help"], capture_output=True).stdout
+    return b"--disable-userns" in usage and not Path(executable).stat().st_mode & 0o4000
+
+
+def _arguments(spec: Spec, runtime: Path, host: Toolchains) -> list[str]:
+    arguments = ["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"]
+    arguments += ["--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL", "--clearenv"]
+    arguments += ["--disable-userns"] if _can_forbid_nesting(_executable()) else []
+    arguments += ["--proc", "/proc", "--dev", "/dev", "--dir", "/var", "--symlink", "/tmp", "/var/tmp"]
+    for name, target in (("tmp", "/tmp"), ("home", HOME), ("workspace", WORKSPACE)):
+        arguments += ["--bind", str(spec.folder / name), target]
+    for mount in host.mounts:
+        link = mount.is_symlink() and any(mount.resolve().is_relative_to(root) for root in host.mounts)
+        arguments += ["--symlink", str(mount.resolve()), str(mount)] if link else ["--ro-bind", str(mount), str(mount)]
+    for mask in host.masks:
+        arguments += ["--tmpfs", str(mask), "--remount-ro", str(mask)]
+    for name in _GENERATED:
+        arguments += ["--ro-bind", str(runtime / name), f"/etc/{name}"]
+    if spec.git_objects:
+        arguments += ["--ro-bind", str(spec.git_objects), GIT_OBJECTS]
+    return [*arguments, "--ro-bind", str(runtime / "io"), CHANNEL, "--remount-ro", "/", "--chdir", "/"]

@@ -1,0 +1,1 @@
+"""The use cases and their role checks, written once for every face."""

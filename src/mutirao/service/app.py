@@ -1,0 +1,82 @@
+"""Who is asking, of which home, and how they name things."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from mutirao.core.actions import Role, has_role
+from mutirao.core.errors import Failed, UsageError
+from mutirao.core.text import listing, one_line, storable
+from mutirao.store.database import Database
+from mutirao.store.home import Home
+from mutirao.store.rows import Member, Project, Task
+from mutirao.store.tables import tasks
+from mutirao.store.transaction import Source, Transaction
+
+LOCAL_OWNER = "owner"  # whoever can read the home
+MAX_TEXT_BYTES = 1_000_000
+
+
+class App:
+    def __init__(self, home: Home, person: str = LOCAL_OWNER) -> None:
+        self.home, self.person = home, person
+
+    @cached_property
+    def db(self) -> Database:
+        """Opened on first use, so that a request refused for bad input leaves nothing behind."""
+        return Database(self.home)
+
+    def require(self, tx: Transaction, project_id: str, minimum: Role) -> Source:
+        member = tx.find(Member, project_id, self.person)
+        if not has_role(member.role if member else None, minimum):
+            raise Failed("policy", f"That needs the {minimum} role in this project.", "Ask its owner.")
+        return Source(project_id, self.person)
+
+    @contextmanager
+    def changing(self, name: str, minimum: Role = "developer") -> Iterator[tuple[Transaction, Task]]:
+        with self.db.write() as tx:
+            task = find_task(tx, name)
+            self.require(tx, task.project_id, minimum)
+            yield tx, task
+
+
+def find_task(tx: Transaction, name: str) -> Task:
+    """By its id, its branch, or a start of the id that no other task shares."""
+    name = storable(name).removeprefix("mutirao/")
+    if task := tx.find(Task, name):
+        return task
+    found = tx.select(Task, starts_with(tasks.c.id, name), order="id", limit=6)
+    if len(found) == 1 and name:
+        return found[0]
+    if found:
+        raise UsageError(f"{name!r} could mean {listing(task.id for task in found)}.")
+    raise UsageError(f"There is no task {one_line(name)!r}. See `mutirao status`.")
+
+
+def starts_with(column: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[bool]:
+    return column.startswith(prefix[:200], autoescape=True)
+
+
+def find_project(tx: Transaction, repo: str | None) -> Project:
+    """The one named, or the one that holds the current folder, or the only one."""
+    projects = tx.select(Project, order="name")
+    folder = Path(repo or ".").expanduser().resolve()
+    matches = [p for p in projects if p.source == (repo or "").rstrip("/") or folder.is_relative_to(p.source)]
+    if matches:
+        return max(matches, key=lambda project: len(project.source))
+    if repo is None and len(projects) == 1:
+        return projects[0]
+    if repo is None and projects:
+        raise UsageError(f"Say which project with --repo: {listing(project.source for project in projects)}.")
+    raise UsageError(f"{repo or 'This folder'} is not a project yet. Give it a task with `mutirao run`.")
+
+
+def checked_text(text: str, what: str) -> str:
+    if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        raise UsageError(f"The {what} is over the limit of 1 MB. Put long material in the repository and refer to it.")
+    if not (text := storable(text).replace("\r\n", "\n").strip("\ufeff \t\r\n")):
+        raise UsageError(f"The {what} is empty.")
+    return text

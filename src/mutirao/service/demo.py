@@ -1,0 +1,35 @@
+"""A sample repository and task for the scripted model."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from mutirao.agent.model import SCRIPTED
+from mutirao.agent.scripted import load_script
+from mutirao.core.permissions import Permissions
+from mutirao.core.project import ModelChoice
+from mutirao.repo.git import Git
+from mutirao.service.app import App
+from mutirao.service.intake import Request
+from mutirao.service.projects import Changes
+
+
+async def stage(app: App, name: str) -> Request:
+    script = load_script(name)
+    (demos := app.db.home.root / "demos").mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=demos), script["name"])
+    for path, content in script["files"].items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(content, encoding="utf-8")
+    identity = {f"GIT_{who}_{field}": "demo" for who in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
+    git = Git(folder, identity)
+    await git("init", "--quiet", "--initial-branch=main")
+    await git("add", ".")
+    await git("commit", "--quiet", "--message=Start")
+    permissions = Permissions.parse(json.dumps(script["permissions"]).encode(), name)
+    return Request(
+        text=script["task"],
+        repo=str(folder),
+        models=ModelChoice(default=SCRIPTED + name),
+        changes=Changes(settings={"setup": "", "check": script["check"]}, permissions=permissions),
+    )

@@ -1,0 +1,91 @@
+"""Checking that this machine can do the work."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from mutirao.agent.model import Models
+from mutirao.core.changes import FileChange
+from mutirao.core.errors import MutiraoError
+from mutirao.core.states import Resources
+from mutirao.repo.git import MINIMUM_VERSION, execute
+from mutirao.service import containers
+from mutirao.service.app import App
+from mutirao.team import scanning
+from mutirao.team.secrets import SecretScanner
+
+# Each scanner must find the flaw that is planted for it, or a pass from it would mean nothing.
+_PLANTED = {
+    "S307": FileChange("app.py", None, b"eval(input())\n"),
+    "template-injection": FileChange(
+        ".github/workflows/ci.yml",
+        None,
+        b"on: issues\njobs:\n  a:\n    runs-on: x\n    steps:\n      - run: echo ${{ github.event.issue.title }}\n",
+    ),
+    "github-pat": FileChange("token.txt", None, b"ghp" + b"_" + b"i0VpEBOWfbZAVaBSo63bbH6xnAbnBEoonCrb"),
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str
+    state: Literal["ok", "note", "fault"]
+    detail: str
+
+
+async def examine(app: App, model: str | None) -> list[Diagnosis]:
+    return [await _git(), *await _sandbox(), await _scanners(), _database(app), _model(app, model)]
+
+
+async def _git() -> Diagnosis:
+    try:
+        version = (await execute(["git", "--version"])).text
+    except OSError:
+        return Diagnosis("git", "fault", "It is not installed. Install git 2.38 or later.")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM_VERSION:
+        return Diagnosis("git", "fault", f"{version} cannot merge onto a base that has moved. Install 2.38 or later.")
+    return Diagnosis("git", "ok", version)
+
+
+async def _sandbox() -> list[Diagnosis]:
+    observed, wanted = await containers.observe(), Resources()
+    if observed.fault:
+        return [Diagnosis("sandbox", "fault", str(observed.fault))]
+    amounts = {
+        "cpu": ("CPU limit", f"{wanted.cpus} CPUs"),
+        "memory": ("memory limit", f"{wanted.memory_mib} MiB"),
+        "pids": ("process limit", f"{wanted.processes} processes"),
+    }
+    return [Diagnosis("sandbox", "ok", "bubblewrap starts, with no network")] + [
+        Diagnosis(subject, "ok", f"{amount}, by {observed.limits[name]}")
+        if name in observed.limits
+        else Diagnosis(subject, "note", "Not applied: this user can make neither a systemd scope nor a control group.")
+        for name, (subject, amount) in amounts.items()
+    ]
+
+
+async def _scanners() -> Diagnosis:
+    async def never_on_base(_: str) -> bool:
+        return False
+
+    result = await scanning.scan(list(_PLANTED.values()), SecretScanner(), never_on_base, ())
+    if missed := set(_PLANTED) - {finding.rule for finding in result.findings}:
+        return Diagnosis("scanners", "fault", f"{result.error or f'They missed {min(missed)}'}. Reinstall Mutirão.")
+    return Diagnosis("scanners", "ok", "Kingfisher, ruff and zizmor each found a planted flaw")
+
+
+def _database(app: App) -> Diagnosis:
+    try:
+        return Diagnosis("home", "ok", str(app.db.home.root))
+    except MutiraoError as error:
+        return Diagnosis("home", "fault", str(error))
+
+
+def _model(app: App, name: str | None) -> Diagnosis:
+    if not name:
+        return Diagnosis("model", "note", "None is set. Pass --model or set MUTIRAO_MODEL, such as anthropic:NAME.")
+    try:
+        window = Models(app.home).get(name).window
+    except MutiraoError as error:
+        return Diagnosis("model", "fault", str(error))
+    return Diagnosis("model", "ok", f"{name}, taken to have a window of {window:,} tokens (no request was sent)")

@@ -1,0 +1,140 @@
+"""Adopting a repository, and what a project remembers."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from mutirao.actions.proposals import Denied, authorize_person
+from mutirao.core import events as ev
+from mutirao.core.actions import Action, ActionType, Verdict
+from mutirao.core.errors import UsageError
+from mutirao.core.permissions import Permissions
+from mutirao.core.project import ProjectSettings
+from mutirao.core.text import listing, storable
+from mutirao.repo import upstream
+from mutirao.repo.mirror import Mirror
+from mutirao.service.app import App, find_project
+from mutirao.store.home import read_permissions
+from mutirao.store.rows import AutonomyRule, Member, Project, new_id
+from mutirao.store.tables import autonomy, projects
+from mutirao.store.transaction import Source, Transaction
+from mutirao.team import bases
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """What a person asked to set. Making one checks all of it."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str | None] = field(default_factory=dict)  # None removes a variable
+    permissions: Permissions | None = None
+
+    @staticmethod
+    def read(*, env: list[str] | None = None, permissions: Path | None = None, **given: Any) -> "Changes":
+        settings = {name: value for name, value in given.items() if value is not None}
+        variables = {
+            name: value if equals else None for name, equals, value in (item.partition("=") for item in env or [])
+        }
+        if "setup_secrets" in settings:
+            settings["setup_secrets"] = tuple(filter(None, settings["setup_secrets"]))
+        if any(storable(text) != text for text in (*map(str, settings.values()), *(env or []))):
+            raise UsageError("A setting holds bytes that are not text.")
+        for name in (*variables, *settings.get("setup_secrets", ())):
+            if not _VARIABLE.fullmatch(name):
+                raise UsageError(f"{name.partition('=')[0]!r} is not how to name a variable here; see --help.")
+        try:
+            return Changes(
+                settings=settings, env=variables, permissions=read_permissions(permissions) if permissions else None
+            )
+        except OSError as error:
+            raise UsageError(f"Cannot read the permissions file {permissions}: {error.strerror}.") from None
+
+    def apply(self, settings: ProjectSettings) -> ProjectSettings:
+        env = {name: value for name, value in (settings.env | self.env).items() if value is not None}
+        given: dict[str, Any] = {
+            name: None if name in ("setup", "check") and value == "auto" else value
+            for name, value in self.settings.items()
+        }
+        return replace(settings, env=env, **given)
+
+
+@dataclass(frozen=True)
+class Head:
+    """The tip of the branch that work will start from."""
+
+    upstream: upstream.Upstream
+    branch: str
+    commit: str
+
+
+async def read_head(repo: str, branch: str | None) -> Head:
+    found = await upstream.locate(repo)
+    name = branch or await found.default_branch()
+    if commit := await found.tip(name):
+        return Head(found, name, commit)
+    if branch:
+        raise UsageError(f"{found.source} has no branch {branch!r}.")
+    raise UsageError(f"{found.source} has no commits on {name}. Make one first: `git commit --allow-empty -m Start`.")
+
+
+def adopt(app: App, source: str, changes: Changes) -> Project:
+    """Make the project if it is new, and apply the changes to it."""
+    with app.db.write() as tx:
+        project = next(iter(tx.select(Project, projects.c.source == source)), None) or _create(tx, app, source)
+        folder = app.home.folder(project.id)
+        actor = app.require(tx, project.id, "developer")
+        settings = changes.apply(project.settings)
+        changed = [name for name, value in vars(settings).items() if value != getattr(project.settings, name)]
+        if changes.permissions is None:
+            folder.permissions()  # a file that was edited by hand must be refused now, not in the night
+        if changed or changes.permissions is not None:
+            app.require(tx, project.id, "owner")
+            if settings.parallel > project.settings.parallel:
+                decided = authorize_person(tx, actor, folder, Action("raise_parallelism", str(settings.parallel)))
+                if isinstance(decided, Denied):
+                    raise decided
+                tx.emit(actor, ev.ActionExecuted(decided, ok=True))
+            if changes.permissions is not None:
+                folder.save_permissions(changes.permissions)
+                changed.append("permissions")
+            tx.emit(actor, ev.ProjectConfigured(tuple(changed)))
+            tx.wakes = True
+            project = tx.update(project, settings=settings)
+    return project
+
+
+def _create(tx: Transaction, app: App, source: str) -> Project:
+    name = storable(re.split(r"[/:]", source.removesuffix(".git").rstrip("/"))[-1])
+    project = tx.insert(Project(id=new_id(), name=name, source=source, settings=ProjectSettings()))
+    tx.insert(Member(project_id=project.id, person=app.person, role="owner"))
+    tx.emit(Source(project.id, app.person), ev.ProjectAdopted(source))
+    return project
+
+
+async def survey(app: App, project: Project, head: Head) -> bases.Survey:
+    mirror = Mirror(app.home.folder(project.id).mirror)
+    with app.home.lock(f"fetch-{project.id}"):
+        await upstream.refresh(head.upstream, mirror, head.branch, head.commit)
+    return await bases.survey(mirror, project.id, project.settings, head.commit)
+
+
+def set_autonomy(app: App, repo: str | None, agent: str, action_type: str, verdict: Verdict | None) -> None:
+    """A verdict of None removes the rule."""
+    if action_type not in ("*", *get_args(ActionType)):
+        raise UsageError(f"{action_type!r} is not one of {listing(('*', *get_args(ActionType)), 20)}.")
+    with app.db.write() as tx:
+        project = find_project(tx, repo)
+        actor = app.require(tx, project.id, "maintainer")
+        if old := tx.find(AutonomyRule, project.id, agent, action_type):
+            tx.delete(old)
+        if verdict:
+            tx.insert(AutonomyRule(project_id=project.id, agent=agent, action_type=action_type, verdict=verdict))
+        tx.emit(actor, ev.AutonomySet(agent, action_type, verdict or "default"))
+
+
+def autonomy_rules(app: App, repo: str | None) -> list[AutonomyRule]:
+    with app.db.read() as tx:
+        return tx.select(AutonomyRule, autonomy.c.project_id == find_project(tx, repo).id, order="agent")

@@ -1,0 +1,72 @@
+"""Seeing and raising budgets."""
+
+from dataclasses import replace
+
+from mutirao.actions.proposals import Denied, authorize_person
+from mutirao.core import events as ev
+from mutirao.core.actions import Action
+from mutirao.core.errors import UsageError
+from mutirao.core.states import FINISHED
+from mutirao.service.app import App, find_project, find_task
+from mutirao.store import budgets, runs
+from mutirao.store.rows import Budget, Project, RunRow, Task
+from mutirao.store.tables import runs as run_table
+from mutirao.store.tables import tasks
+
+
+def overview(app: App, name: str | None) -> list[tuple[str, Budget]]:
+    """Each project's day, then each unfinished task (or the one named) with the run that it belongs to."""
+    with app.db.read() as tx:
+        chosen = [find_task(tx, name)] if name else tx.select(Task, tasks.c.state.not_in(FINISHED), order="created_at")
+        rows = []
+        for project in tx.select(Project, order="name"):
+            unspent = Budget(project_id=project.id, scope=budgets.today(), max_usd=project.settings.daily_usd)
+            rows.append((f"{project.name}, today", tx.find(Budget, project.id, unspent.scope) or unspent))
+        for task in chosen:
+            rows.append((task.id, tx.get(Budget, task.project_id, f"task:{task.id}")))
+            if (session := tx.get(Budget, task.project_id, f"session:{task.session_id}")).max_usd is not None:
+                rows.append((f"the run of {task.id}", session))
+    return rows
+
+
+def set_limits(
+    app: App,
+    name: str | None,
+    repo: str | None,
+    *,
+    task_limits: dict[str, float],
+    run_usd: float | None,
+    day_usd: float | None,
+) -> int:
+    """Return how many paused runs this lets go on."""
+    if (task_limits or run_usd is not None) and not name:
+        raise UsageError("Name the task whose budget to set: `mutirao budget TASK --usd N`.")
+    with app.db.write() as tx:
+        task = find_task(tx, name) if name else None
+        project = tx.get(Project, task.project_id) if task else find_project(tx, repo)
+        actor = app.require(tx, project.id, "owner")
+        changes: list[tuple[Budget, dict[str, float]]] = []
+        if task and task_limits:
+            changes.append((tx.get(Budget, project.id, f"task:{task.id}"), task_limits))
+        if task and run_usd is not None:
+            changes.append((tx.get(Budget, project.id, f"session:{task.session_id}"), {"max_usd": run_usd}))
+        if day_usd is not None:
+            changes.append((budgets.open_day(tx, project.id), {"max_usd": day_usd}))
+            tx.update(project, settings=replace(project.settings, daily_usd=day_usd))
+        for budget, limits in changes:
+            action = Action("raise_budget", budget.scope, {limit: str(value) for limit, value in limits.items()})
+            decided = authorize_person(tx, actor, app.home.folder(project.id), action)
+            if isinstance(decided, Denied):
+                raise decided
+            tx.update(budget, **limits)
+            tx.emit(actor, ev.BudgetSet(budget.scope, limits), ev.ActionExecuted(decided, ok=True))
+
+        paused = (
+            run_table.c.project_id == project.id,
+            run_table.c.state == "waiting",
+            run_table.c.waiting_for == "budget",
+        )
+        freed = [run for run in tx.select(RunRow, *paused) if not budgets.exhausted(tx, run)]
+        for run in freed:
+            runs.wake(tx, run, app.person)
+    return len(freed)

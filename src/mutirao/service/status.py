@@ -1,0 +1,182 @@
+"""Where each task stands, and the one command that moves it on."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sa
+
+from mutirao.core import events as ev
+from mutirao.core.journal import Journal
+from mutirao.core.states import WORKING
+from mutirao.core.text import one_line
+from mutirao.service.app import App, find_project, find_task
+from mutirao.store import containers, log, messages, runs
+from mutirao.store.rows import Approval, Base, Budget, Message, Project, RunRow, Task
+from mutirao.store.tables import approvals, budgets, tasks
+from mutirao.store.tables import projects as project_table
+from mutirao.store.transaction import Transaction
+from mutirao.team import claims
+
+_CURSORS = sa.select(project_table.c.id, project_table.c.last_seq)
+MAX_JOURNALS = 20  # reading a journal costs as much as its run is long
+
+
+@dataclass(frozen=True)
+class RunView:
+    agent: str
+    plan: ev.PlanRecorded | None
+    stopped_at: str
+    without_outcome: tuple[str, ...]
+    last_activity: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskView:
+    task: Task
+    project: Project
+    spent: Budget
+    waiting_for: str | None
+    note: str
+    next_command: str | None
+    approval: Approval | None = None
+    runs: tuple[RunView, ...] = ()
+    messages: tuple[Message, ...] = ()
+
+
+def status(app: App, *, names: Collection[str] = (), repo: str | None = None, journals: bool = True) -> list[TaskView]:
+    with app.db.read() as tx:
+        where: list[sa.ColumnElement[bool]] = (
+            [tasks.c.id.in_([find_task(tx, name).id for name in names])] if names else []
+        )
+        if repo:
+            where.append(tasks.c.project_id == find_project(tx, repo).id)
+        chosen = tx.select(Task, *where, order="created_at")
+        projects = {project.id: project for project in tx.select(Project)}
+        scopes = budgets.c.scope.in_(sa.select("task:" + tasks.c.id).where(*where))
+        spent = {budget.scope: budget for budget in tx.select(Budget, scopes)}
+        theirs = approvals.c.task_id.in_(sa.select(tasks.c.id).where(*where))
+        asked = {approval.task_id: approval for approval in tx.select(Approval, runs.IS_PENDING, theirs)}
+        unfinished = [task.id for task in chosen if task.run_id and task.state in (*WORKING, "blocked")]
+        detailed = set(unfinished[-MAX_JOURNALS:] if journals else [])
+        holdups: dict[str, tuple[str | None, str, Approval | None]] = {}
+
+        views = []
+        for task in chosen:
+            project = projects[task.project_id]
+            waiting_for: str | None = task.waiting_for
+            note, approval = task.waiting_note, asked.get(task.id)
+            if task.state in WORKING and not waiting_for:
+                key = f"{task.base_id} {task.state == 'todo'}"
+                waiting_for, note, approval = holdups.get(key) or holdups.setdefault(key, _holdup(tx, project, task))
+            view = TaskView(
+                task=task,
+                project=project,
+                spent=spent[f"task:{task.id}"],
+                waiting_for=waiting_for,
+                note="" if approval else note,
+                approval=approval,
+                next_command=_next_command(task, waiting_for, approval),
+                runs=tuple(_runs(tx, task)) if task.id in detailed else (),
+                messages=tuple(messages.queued(tx, task.id)) if task.id in detailed else (),
+            )
+            views.append(view)
+    return views
+
+
+def _holdup(tx: Transaction, project: Project, task: Task) -> tuple[str | None, str, Approval | None]:
+    """What a task that waits for nothing of its own is held up by."""
+    if not containers.is_running(tx, project.id):
+        return "container", "The project's container is not running.", None
+    setup = None if tx.get(Base, task.base_id).ready else runs.preparation(tx, task.base_id)
+    if setup and (approval := runs.pending_approval(tx, setup.id)):
+        return "approval", "", approval
+    if task.state == "todo" and not claims.available(tx, project):
+        return "developer", "Every developer has been stopped after three blocked tasks in a row.", None
+    return None, "", None
+
+
+def _next_command(task: Task, waiting_for: str | None, approval: Approval | None) -> str | None:
+    if task.state == "awaiting_user":
+        return f"mutirao merge {task.id}"
+    if task.state == "blocked" or waiting_for in ("stop", "resume", "provider"):
+        return f"mutirao resume {task.id}"
+    if approval:
+        return f"mutirao approve {approval.id}" if approval.action else f"mutirao answer {approval.id} TEXT"
+    if waiting_for == "budget":
+        return task.waiting_note.split("`")[1]
+    commands = {"container": "mutirao container start", "developer": "mutirao resume dev-1"}
+    return commands.get(waiting_for or "", "mutirao work") if task.state in WORKING else None
+
+
+def _runs(tx: Transaction, task: Task) -> Iterator[RunView]:
+    for row in runs.unfinished(tx, task.id):
+        events = log.of_run(tx, row.id)
+        journal = Journal(events)
+        in_flight = () if row.state == "running" else tuple(call.gist for call in journal.started.values())
+        yield RunView(
+            row.agent,
+            journal.plan,
+            _stopped_at(row, journal, events),
+            (*journal.unknown_outcomes, *in_flight),
+            row.active_at,
+        )
+
+
+def _stopped_at(row: RunRow, journal: Journal, events: list[ev.Event]) -> str:
+    for call in journal.open_calls.values():
+        return f"{'in' if call.id in journal.started else 'before'} {one_line(call.gist)}"
+    for event in reversed(events):
+        match event:
+            case ev.ToolCalled():
+                return f"after {one_line(event.gist)}"
+            case ev.ActionCreated():
+                return f"at {event.action.type} {one_line(event.action.subject)}"
+            case ev.DelegationStarted():
+                return f"at the review by {event.reviewer}"
+    return "at the start"
+
+
+def outcome(views: Collection[TaskView]) -> Literal["blocked", "waiting", "done"]:
+    states = {view.task.state for view in views}
+    return "blocked" if "blocked" in states else "waiting" if states.intersection(WORKING) else "done"
+
+
+def events(app: App, *, repo: str | None, task: str | None, after: int) -> Iterator[tuple[Project, ev.Record]]:
+    """In order within each project. Read a page at a time, so a long log needs no memory."""
+    with app.db.read() as tx:
+        found = find_task(tx, task) if task else None
+        projects = tx.select(Project, order="name")
+        if found or repo:
+            projects = [tx.get(Project, found.project_id) if found else find_project(tx, repo)]
+    for project in projects:
+        seq = after
+        while True:
+            with app.db.read() as tx:
+                page = log.after(tx, project.id, seq, task_id=found.id if found else None)
+            if not page:
+                break
+            yield from ((project, record) for record in page)
+            seq = page[-1].seq
+
+
+def cursors(app: App) -> dict[str, int]:
+    """The end of each project's log."""
+    with app.db.read() as tx:
+        return {row.id: row.last_seq for row in tx.execute(_CURSORS)}
+
+
+def news(app: App, seen: dict[str, int], kinds: Collection[type[ev.Event]]) -> list[ev.Record]:
+    """The events of those kinds since `seen`, which is moved to the end of the log."""
+    records = []
+    with app.db.read() as tx:
+        for project_id, end in tx.execute(_CURSORS).all():
+            if end > (start := seen.get(project_id, 0)):
+                records += log.after(tx, project_id, start, kinds=kinds, limit=end - start)
+                seen[project_id] = end
+    return records
+
+
+def is_pending(app: App, approval_id: str) -> bool:
+    with app.db.read() as tx:
+        return tx.get(Approval, approval_id).state == "pending"

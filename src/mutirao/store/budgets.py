@@ -1,0 +1,84 @@
+"""What has been spent, and whether the next model call may be made."""
+
+from datetime import date
+
+import sqlalchemy as sa
+
+from mutirao.core.conversation import Usage
+from mutirao.store.rows import Budget, Project, RunRow
+from mutirao.store.tables import budgets
+from mutirao.store.transaction import Transaction
+
+TASK_USD = 5.0
+TASK_STEPS = 200
+TASK_UNPRICED_TOKENS = 10_000_000
+
+_SCOPES = ("task", "session", "day")
+_OF_RUN = (budgets.c.project_id == sa.bindparam("project"), budgets.c.scope.in_(map(sa.bindparam, _SCOPES)))
+_READ = sa.select(budgets).where(*_OF_RUN)
+_COUNTERS = ("usd", "unpriced_tokens", "steps", "input_tokens", "cached_tokens")
+_CHARGE = (
+    sa.update(budgets)
+    .where(*_OF_RUN)
+    .values({name: budgets.c[name] + sa.bindparam(f"more_{name}") for name in _COUNTERS})
+)
+
+
+def today() -> str:
+    return f"day:{date.today()}"
+
+
+def for_task(project_id: str, task_id: str, max_steps: int | None = None) -> Budget:
+    return Budget(
+        project_id=project_id,
+        scope=f"task:{task_id}",
+        max_usd=TASK_USD,
+        max_tokens=TASK_UNPRICED_TOKENS,
+        max_steps=max_steps or TASK_STEPS,
+    )
+
+
+def _keys(run: RunRow) -> dict[str, str]:
+    return {
+        "project": run.project_id,
+        "task": f"task:{run.task_id}",
+        "session": f"session:{run.session_id}",
+        "day": today(),
+    }
+
+
+def open_day(tx: Transaction, project_id: str) -> Budget:
+    if day := tx.find(Budget, project_id, today()):
+        return day
+    limit = tx.get(Project, project_id).settings.daily_usd
+    return tx.insert(Budget(project_id=project_id, scope=today(), max_usd=limit))
+
+
+def charge(tx: Transaction, run: RunRow, usage: Usage) -> None:
+    amounts = (usage.usd or 0, usage.tokens if usage.usd is None else 0, 1, usage.input_tokens, usage.cache_read_tokens)
+    parameters = _keys(run) | {f"more_{name}": amount for name, amount in zip(_COUNTERS, amounts, strict=True)}
+    if tx.execute(_CHARGE, parameters).rowcount < len(_SCOPES):  # the first call of a day
+        open_day(tx, run.project_id)
+        tx.execute(_CHARGE, parameters | {"task": "", "session": ""})
+
+
+def exhausted(tx: Transaction, run: RunRow) -> str | None:
+    """Which limit has been reached, with the command that raises it."""
+    rows = {row.scope.partition(":")[0]: row for row in tx.execute(_READ, _keys(run))}
+    task, session, day = rows["task"], rows["session"], rows.get("day")
+    command = f"mutirao budget {run.task_id}"
+    if task.steps >= task.max_steps:
+        return f"The task has used its {task.max_steps} steps. Raise that with `{command} --steps {task.steps * 2}`."
+    if task.usd >= task.max_usd:
+        return f"The task has spent its ${task.max_usd:.2f}. Raise that with `{command} --usd {task.usd * 2:.2f}`."
+    if task.unpriced_tokens >= task.max_tokens:
+        return (
+            f"The task has used its {task.max_tokens:,} tokens of unknown price. "
+            f"Raise that with `{command} --tokens {task.unpriced_tokens * 2}`."
+        )
+    if session.max_usd is not None:
+        if session.usd >= session.max_usd:
+            return f"This run has spent its ${session.max_usd:.2f}. Raise that with `{command} --run USD`."
+    elif day and day.usd >= day.max_usd:
+        return f"The project has spent today's ${day.max_usd:.2f}. Raise that with `{command} --day USD`."
+    return None

@@ -1,0 +1,128 @@
+"""Where state lives, and the settings that come from the environment."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+from mutirao.core.errors import UsageError
+from mutirao.core.permissions import MAX_BYTES, Permissions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Home:
+    root: Path
+    database_url: str | None = None
+    model_timeout: float = 600  # seconds of silence from a provider
+    context_window: int | None = None  # tokens, for models whose window the provider library does not know
+    auto_resumes: int = 1
+    resume_window: float = 900
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        root = os.environ.get("MUTIRAO_HOME")
+        if not root:
+            from platformdirs import user_data_dir
+
+            root = user_data_dir("mutirao")
+        return cls(
+            root=Path(root).expanduser().resolve(),
+            database_url=os.environ.get("MUTIRAO_DATABASE_URL") or None,
+            model_timeout=_number("MUTIRAO_MODEL_TIMEOUT", 600),
+            context_window=_number("MUTIRAO_CONTEXT_WINDOW", 0) or None,
+            auto_resumes=_number("MUTIRAO_AUTO_RESUMES", 1),
+            resume_window=_number("MUTIRAO_RESUME_WINDOW", 900),
+        )
+
+    @property
+    def database(self) -> Path:
+        return self.root / "mutirao.db"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "engine.log"
+
+    @property
+    def doorbell(self) -> Path:
+        return self.root / "engine.wake"
+
+    def folder(self, project_id: str) -> "ProjectFolder":
+        return ProjectFolder(self.root / "projects" / project_id)
+
+    def nudge(self) -> bool:
+        """Tell the engine to look for work, and return whether there is one. A lost nudge costs only time."""
+        try:
+            bell = os.open(self.doorbell, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        with suppress(OSError):
+            os.write(bell, b".")
+        os.close(bell)
+        return True
+
+    @contextmanager
+    def lock(self, name: str, *, wait: bool = True) -> Iterator[bool]:
+        """Yield whether the lock is held. The kernel frees it when the process dies."""
+        with (self.root / f"{name}.lock").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                held = True
+            except BlockingIOError:
+                held = False
+            yield held
+
+
+def _number(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").strip() or str(default)
+    if not text.isdecimal():
+        raise UsageError(f"{variable} must be a whole number, not {text!r}.")
+    return int(text)
+
+
+@dataclass(frozen=True)
+class ProjectFolder:
+    root: Path
+
+    @property
+    def mirror(self) -> Path:
+        return self.root / "mirror.git"
+
+    @property
+    def trees(self) -> Path:
+        return self.root / "trees"
+
+    @property
+    def prepared(self) -> Path:
+        return self.root / "prepared"
+
+    @property
+    def permissions_file(self) -> Path:
+        return self.root / "permissions.json"
+
+    def permissions(self) -> Permissions:
+        """Read on every decision, so that an edit takes effect at once."""
+        try:
+            return read_permissions(self.permissions_file)
+        except FileNotFoundError:
+            return Permissions()
+
+    def save_permissions(self, permissions: Permissions) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
+        draft = self.permissions_file.with_suffix(".draft")
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(permissions.to_json())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.permissions_file)
+
+
+_parse_permissions = lru_cache(maxsize=16)(Permissions.parse)
+
+
+def read_permissions(path: Path) -> Permissions:
+    with path.open("rb") as file:
+        return _parse_permissions(file.read(MAX_BYTES + 1), str(path))

@@ -1,0 +1,46 @@
+"""Reading the event log."""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from mutirao.core.events import KINDS, Event, Record
+from mutirao.store.tables import events, from_json, runs
+from mutirao.store.transaction import Transaction
+
+E = TypeVar("E", bound=Event)
+
+
+def _event(row: sa.Row[*tuple[Any, ...]]) -> Any:
+    return from_json(KINDS[row.type], row.payload)
+
+
+def of_run(tx: Transaction, run_id: str) -> list[Event]:
+    query = sa.select(events.c.type, events.c.payload).where(events.c.run_id == run_id).order_by(events.c.seq)
+    return [_event(row) for row in tx.execute(query)]
+
+
+def of_task(tx: Transaction, task_id: str, kind: type[E]) -> list[E]:
+    """Events of one kind from all of a task's runs."""
+    its_runs = sa.select(runs.c.id).where(runs.c.task_id == task_id)
+    query = sa.select(events.c.type, events.c.payload).where(events.c.run_id.in_(its_runs), events.c.type == kind.type)
+    return [_event(row) for row in tx.execute(query.order_by(events.c.seq))]
+
+
+def after(
+    tx: Transaction,
+    project_id: str,
+    seq: int,
+    *,
+    kinds: Collection[type[Event]] = (),
+    task_id: str | None = None,
+    limit: int = 1000,
+) -> list[Record]:
+    query = sa.select(events).where(events.c.project_id == project_id, events.c.seq > seq)
+    if kinds:
+        query = query.where(events.c.type.in_([kind.type for kind in kinds]))
+    if task_id:
+        query = query.where(events.c.task_id == task_id)
+    rows = tx.execute(query.order_by(events.c.seq).limit(limit))
+    return [Record(row.seq, row.actor, row.at, row.task_id, _event(row)) for row in rows]

@@ -1,0 +1,174 @@
+"""A typed, immutable value for the rows of each table."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, dataclass_transform
+
+import sqlalchemy as sa
+
+from mutirao.core.actions import Action, Role, Verdict
+from mutirao.core.errors import Failure
+from mutirao.core.evidence import CheckRun, Evidence
+from mutirao.core.project import ModelChoice, ProjectSettings, Recipe
+from mutirao.core.states import ContainerState, Resources, RunState, TaskState, Wait
+from mutirao.store import tables
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+class Row:
+    table: ClassVar[sa.Table]
+
+    def __init_subclass__(cls, table: sa.Table) -> None:
+        cls.table = table
+        dataclass(frozen=True, kw_only=True)(cls)
+
+
+class Project(Row, table=tables.projects):
+    id: str
+    name: str
+    source: str  # a folder or a URL
+    settings: ProjectSettings
+    last_seq: int = 0
+
+
+class Member(Row, table=tables.members):
+    project_id: str
+    person: str
+    role: Role
+
+
+class Session(Row, table=tables.sessions):
+    id: str = field(default_factory=new_id)
+    project_id: str
+    opened_by: str
+    models: ModelChoice
+
+
+class Container(Row, table=tables.containers):
+    project_id: str
+    state: ContainerState
+    backend: str
+    resources: Resources = field(default_factory=Resources)
+
+
+class Base(Row, table=tables.bases):
+    """A commit that tasks start from, with the commands that are in force for them."""
+
+    id: str
+    project_id: str
+    commit: str
+    recipe: Recipe
+    dependencies: str  # names the prepared dependencies, which bases with the same manifests share
+    context: str  # what every agent is told about the repository
+    ready: bool = False
+    used_at: float = field(default_factory=time.time)
+
+
+class Baseline(Row, table=tables.baselines):
+    base_id: str
+    run: CheckRun
+
+
+class Task(Row, table=tables.tasks):
+    id: str
+    project_id: str
+    session_id: str
+    base_id: str
+    base_branch: str
+    title: str
+    description: str
+    notes: tuple[str, ...] = ()  # what a person added later; the developer and QA both get it
+    state: TaskState = "todo"
+    waiting_for: Wait | None = None
+    waiting_note: str = ""
+    developer: str | None = None
+    run_id: str | None = None  # the run that has the task now
+    commit: str | None = None  # the latest work, gated or not
+    published: str | None = None
+    shown: str | None = None  # the commit that `diff` last showed
+    rounds: int = 0
+    waived: tuple[str, ...] = ()
+    evidence: Evidence | None = None
+    failure: Failure | None = None
+    created_at: float = field(default_factory=time.time)
+
+    @property
+    def branch(self) -> str:
+        return f"mutirao/{self.id}"
+
+
+class RunRow(Row, table=tables.runs):
+    id: str = field(default_factory=new_id)
+    project_id: str
+    session_id: str
+    base_id: str
+    task_id: str | None = None
+    parent_id: str | None = None
+    role: str
+    agent: str
+    lane: str  # one run moves at a time in a lane, which is what bounds parallel work
+    state: RunState = "ready"
+    waiting_for: Wait | None = None
+    wake_at: float | None = None
+    generation: int = 0
+    auto_resumes: int = 0
+    active_at: float = field(default_factory=time.time)
+    created_at: float = field(default_factory=time.time)
+
+
+class Approval(Row, table=tables.approvals):
+    """A decision that a person owes: on an action or, where there is none, on a question."""
+
+    id: str
+    project_id: str
+    run_id: str
+    task_id: str | None
+    agent: str
+    action: Action | None
+    reason: str  # the rule that asked, or the question
+    always: tuple[str, ...] = ()
+    state: Literal["pending", "approved", "denied", "answered", "withdrawn"] = "pending"
+    created_at: float = field(default_factory=time.time)
+
+
+class Message(Row, table=tables.messages):
+    """A person's message that its agent has not yet been given."""
+
+    id: str = field(default_factory=new_id)
+    task_id: str
+    sender: str
+    text: str
+    position: int
+
+
+class Budget(Row, table=tables.budgets):
+    project_id: str
+    scope: str  # task:ID, session:ID or day:DATE
+    usd: float = 0
+    unpriced_tokens: int = 0
+    steps: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    max_usd: float | None = None
+    max_tokens: int | None = None
+    max_steps: int | None = None
+
+
+class Developer(Row, table=tables.developers):
+    project_id: str
+    name: str
+    blocked_in_a_row: tuple[str, ...] = ()
+    idle_because: str | None = None  # the event that last said so, which is not repeated
+
+
+class AutonomyRule(Row, table=tables.autonomy):
+    project_id: str
+    agent: str
+    action_type: str
+    verdict: Verdict
+    seeded: bool = False

@@ -1,0 +1,131 @@
+"""A run's moves between ready, running, waiting and done, and the live handle of its owner."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from mutirao.core import events as ev
+from mutirao.core.journal import Journal
+from mutirao.core.states import RunState, Wait
+from mutirao.store import log
+from mutirao.store.database import Database
+from mutirao.store.rows import Approval, Project, RunRow, Session, Task
+from mutirao.store.tables import approvals, runs, tasks
+from mutirao.store.transaction import Source, Transaction
+
+# A literal, because SQLite uses a partial index only where it can see the value.
+IS_PENDING = approvals.c.state == sa.literal_column("'pending'")
+_FENCE = (
+    sa.update(runs)
+    .where(runs.c.id == sa.bindparam("run"), runs.c.generation == sa.bindparam("owner"))
+    .values(active_at=sa.bindparam("now"))
+)
+
+
+class Fenced(Exception):
+    """The run was stopped or taken over, so this owner may write no more."""
+
+
+class Suspended(Exception):
+    """The run now waits as rows. Raised to unwind its owner, after the wait has been committed."""
+
+
+class Run:
+    """A run that this process owns. Its journal is read once, and then follows its writes."""
+
+    def __init__(self, db: Database, row: RunRow, *, attended_by: str | None = None) -> None:
+        self.db, self.row, self.id = db, row, row.id
+        self.attended_by = attended_by  # a person who started this run by hand and is its only approver
+        self.source = Source.of(row, attended_by)
+        self.folder = db.home.folder(row.project_id)
+        with db.read() as tx:
+            self.project = tx.get(Project, row.project_id)
+            self.session = tx.get(Session, row.session_id)
+            self.journal = Journal(log.of_run(tx, row.id))
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        with self.db.write() as tx:
+            if not tx.execute(_FENCE, {"run": self.id, "owner": self.row.generation, "now": time.time()}).rowcount:
+                raise Fenced
+            yield tx
+        for source, event in tx.emitted:
+            if source.run_id == self.id:
+                self.journal.apply(event)
+
+    def record(self, *events: ev.Event) -> None:
+        with self.transaction() as tx:
+            tx.emit(self.source, *events)
+
+    def task(self, tx: Transaction) -> Task:
+        assert self.row.task_id
+        return tx.get(Task, self.row.task_id)
+
+
+def move(
+    tx: Transaction, run: RunRow, state: RunState, waiting_for: Wait | None = None, wake_at: float | None = None
+) -> RunRow:
+    """Every move raises the generation, which ends the previous owner's right to write."""
+    tx.wakes = True
+    generation = tx.get(RunRow, run.id).generation + 1
+    return tx.update(
+        run, state=state, waiting_for=waiting_for, wake_at=wake_at, generation=generation, active_at=time.time()
+    )
+
+
+def create(tx: Transaction, run: RunRow) -> RunRow:
+    """A new run of a task is the one that has it."""
+    tx.wakes = True
+    tx.insert(run)
+    _show(tx, run, None, "")
+    return run
+
+
+def park(
+    tx: Transaction, run: RunRow, why: Wait, note: str = "", *, until: float | None = None, by: str | None = None
+) -> None:
+    move(tx, run, "waiting", why, until)
+    if why != "colleague":
+        tx.emit(Source.of(run, by), ev.RunWaiting(why, note))
+        _show(tx, run, why, note)
+
+
+def wake(tx: Transaction, run: RunRow, by: str | None = None) -> None:
+    """Make a waiting run ready, unless a person still owes it a decision."""
+    run = tx.get(RunRow, run.id)
+    if approval := pending_approval(tx, run.id):
+        park(tx, run, "approval" if approval.action else "question", approval.id, by=by)
+        return
+    move(tx, run, "ready")
+    if run.waiting_for not in (None, "colleague"):
+        tx.emit(Source.of(run, by), ev.RunWoken(run.waiting_for))
+    _show(tx, run, None, "")
+
+
+def finish(tx: Transaction, run: RunRow) -> None:
+    move(tx, run, "done")
+    if approval := pending_approval(tx, run.id):
+        tx.update(approval, state="withdrawn")
+        tx.emit(Source.of(run), ev.RequestWithdrawn(approval.id))
+
+
+def pending_approval(tx: Transaction, run_id: str) -> Approval | None:
+    return next(iter(tx.select(Approval, approvals.c.run_id == run_id, IS_PENDING)), None)
+
+
+def unfinished(tx: Transaction, task_id: str) -> list[RunRow]:
+    return tx.select(RunRow, runs.c.task_id == task_id, runs.c.state != "done", order="created_at")
+
+
+def preparation(tx: Transaction, base_id: str) -> RunRow | None:
+    """The run that is setting a base up."""
+    found = tx.select(RunRow, runs.c.base_id == base_id, runs.c.task_id.is_(None), runs.c.state != "done")
+    return next(iter(found), None)
+
+
+def _show(tx: Transaction, run: RunRow, why: Wait | None, note: str) -> None:
+    if run.task_id:
+        showing = sa.update(tasks).where(tasks.c.id == run.task_id)
+        tx.execute(showing.values(run_id=run.id, waiting_for=why, waiting_note=note))

@@ -1,0 +1,231 @@
+"""The schema. A test holds it equal to what the migrations build."""
+
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import to_json
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
+
+from mutirao.core.actions import Action
+from mutirao.core.errors import Failure
+from mutirao.core.evidence import CheckRun, Evidence
+from mutirao.core.project import ModelChoice, ProjectSettings, Recipe
+from mutirao.core.states import Resources
+
+
+@cache
+def _adapter(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def from_json(kind: Any, text: str) -> Any:
+    return _adapter(kind).validate_json(text)
+
+
+class Stored(sa.TypeDecorator[Any]):
+    """A typed value kept as JSON text, which both databases store byte for byte."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else to_json(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else from_json(self.kind, value)
+
+
+def _required(name: str, kind: Any, *extra: Any) -> Column[Any]:
+    return Column(name, kind, *extra, nullable=False)
+
+
+def _key(name: str = "id", *extra: Any) -> Column[str]:
+    return Column(name, Text, *extra, primary_key=True)
+
+
+def _partial(condition: str) -> dict[str, Any]:
+    return {"sqlite_where": sa.text(condition), "postgresql_where": sa.text(condition)}
+
+
+metadata = sa.MetaData()
+
+projects = Table(
+    "projects",
+    metadata,
+    _key(),
+    _required("name", Text),
+    Column("source", Text, nullable=False, unique=True),
+    _required("settings", Stored(ProjectSettings)),
+    _required("last_seq", BigInteger),
+)
+
+members = Table(
+    "members", metadata, _key("project_id", ForeignKey("projects.id")), _key("person"), _required("role", Text)
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    _key(),
+    _required("project_id", Text, ForeignKey("projects.id")),
+    _required("opened_by", Text),
+    _required("models", Stored(ModelChoice)),
+)
+
+containers = Table(
+    "containers",
+    metadata,
+    _key("project_id", ForeignKey("projects.id")),
+    _required("state", Text),
+    _required("backend", Text),
+    _required("resources", Stored(Resources)),
+)
+
+bases = Table(
+    "bases",
+    metadata,
+    _key(),
+    _required("project_id", Text, ForeignKey("projects.id")),
+    _required("commit", Text),
+    _required("recipe", Stored(Recipe)),
+    _required("dependencies", Text),
+    _required("context", Text),
+    _required("ready", Boolean),
+    _required("used_at", Double),
+)
+
+baselines = Table("baselines", metadata, _key("base_id", ForeignKey("bases.id")), _required("run", Stored(CheckRun)))
+
+tasks = Table(
+    "tasks",
+    metadata,
+    _key(),
+    _required("project_id", Text, ForeignKey("projects.id")),
+    _required("session_id", Text, ForeignKey("sessions.id")),
+    _required("base_id", Text, ForeignKey("bases.id")),
+    _required("base_branch", Text),
+    _required("title", Text),
+    _required("description", Text),
+    _required("notes", Stored(tuple[str, ...])),
+    _required("state", Text),
+    Column("waiting_for", Text),
+    _required("waiting_note", Text),
+    Column("developer", Text),
+    Column("run_id", Text),
+    Column("commit", Text),
+    Column("published", Text),
+    Column("shown", Text),
+    _required("rounds", Integer),
+    _required("waived", Stored(tuple[str, ...])),
+    Column("evidence", Stored(Evidence)),
+    Column("failure", Stored(Failure)),
+    _required("created_at", Double),
+    Index("tasks_by_state", "state", "project_id", "created_at"),
+    Index("tasks_by_session", "session_id"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _key(),
+    _required("project_id", Text, ForeignKey("projects.id")),
+    _required("session_id", Text, ForeignKey("sessions.id")),
+    _required("base_id", Text, ForeignKey("bases.id")),
+    Column("task_id", Text, ForeignKey("tasks.id")),
+    Column("parent_id", Text, ForeignKey("runs.id")),
+    _required("role", Text),
+    _required("agent", Text),
+    _required("lane", Text),
+    _required("state", Text),
+    Column("waiting_for", Text),
+    Column("wake_at", Double),
+    _required("generation", Integer),
+    _required("auto_resumes", Integer),
+    _required("active_at", Double),
+    _required("created_at", Double),
+    Index("runs_by_state", "state", "waiting_for", "wake_at"),
+    Index("runs_by_task", "task_id"),
+    Index("one_running_run_a_lane", "project_id", "lane", unique=True, **_partial("state = 'running'")),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _key("project_id"),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    _required("type", Text),
+    _required("actor", Text),
+    Column("task_id", Text),
+    Column("run_id", Text),
+    _required("payload", Text),
+    _required("at", Double),
+    Index("events_by_run", "run_id", "seq"),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    _key(),
+    _required("project_id", Text, ForeignKey("projects.id")),
+    _required("run_id", Text, ForeignKey("runs.id")),
+    Column("task_id", Text, ForeignKey("tasks.id")),
+    _required("agent", Text),
+    Column("action", Stored(Action)),
+    _required("reason", Text),
+    _required("always", Stored(tuple[str, ...])),
+    _required("state", Text),
+    _required("created_at", Double),
+    Index("one_pending_approval_a_run", "run_id", unique=True, **_partial("state = 'pending'")),
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    _key(),
+    _required("task_id", Text, ForeignKey("tasks.id")),
+    _required("sender", Text),
+    _required("text", Text),
+    _required("position", Integer),
+    Index("messages_by_task", "task_id", "position"),
+)
+
+budgets = Table(
+    "budgets",
+    metadata,
+    _key("project_id", ForeignKey("projects.id")),
+    _key("scope"),
+    _required("usd", Double),
+    _required("unpriced_tokens", BigInteger),
+    _required("steps", Integer),
+    _required("input_tokens", BigInteger),
+    _required("cached_tokens", BigInteger),
+    Column("max_usd", Double),
+    Column("max_tokens", BigInteger),
+    Column("max_steps", Integer),
+)
+
+developers = Table(
+    "developers",
+    metadata,
+    _key("project_id", ForeignKey("projects.id")),
+    _key("name"),
+    _required("blocked_in_a_row", Stored(tuple[str, ...])),
+    Column("idle_because", Text),
+)
+
+autonomy = Table(
+    "autonomy",
+    metadata,
+    _key("project_id", ForeignKey("projects.id")),
+    _key("agent"),
+    _key("action_type"),
+    _required("verdict", Text),
+    _required("seeded", Boolean),
+)

@@ -1,0 +1,1 @@
+"""The workflow: roles, claims, gates and merges. Models produce artifacts; this code decides."""

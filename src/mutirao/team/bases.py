@@ -1,0 +1,109 @@
+"""Reading a base commit, and proving its setup and check before any model is paid."""
+
+import hashlib
+import time
+from dataclasses import dataclass, replace
+
+from mutirao.core import events as ev
+from mutirao.core.changes import is_manifest
+from mutirao.core.checks import describe_base
+from mutirao.core.detection import FILES_TO_READ, detect
+from mutirao.core.errors import Failed
+from mutirao.core.project import ProjectSettings, Recipe
+from mutirao.core.text import clip, storable
+from mutirao.repo.mirror import SUBMODULE, Mirror
+from mutirao.store import runs
+from mutirao.store.rows import Base, Baseline, RunRow
+from mutirao.store.runs import Run
+from mutirao.store.transaction import Transaction
+from mutirao.team import briefs, names
+from mutirao.team.checking import run_check
+from mutirao.team.team import Team
+
+_GUIDE = "AGENTS.md"
+
+
+@dataclass(frozen=True)
+class Survey:
+    base: Base
+    kind: str
+    notes: tuple[str, ...]
+
+
+async def survey(mirror: Mirror, project_id: str, settings: ProjectSettings, commit: str) -> Survey:
+    entries = await mirror.entries(commit)
+    wanted = [name for name in (*FILES_TO_READ, _GUIDE) if name in entries]
+    contents = await mirror.read([f"{commit}:{name}" for name in wanted])
+    files = {name: (data or b"").decode("utf-8-sig", "replace") for name, data in zip(wanted, contents, strict=True)}
+    guide = files.pop(_GUIDE, "")
+    detected = detect(entries, files)
+    recipe = Recipe(
+        setup=detected.setup if settings.setup is None else settings.setup,
+        check=detected.check if settings.check is None else settings.check,
+        services=settings.services,
+        env=settings.env,
+        setup_secrets=settings.setup_secrets,
+        timeout=settings.command_timeout,
+    )
+    manifests = [(path, entry.blob) for path, entry in entries.items() if is_manifest(path, recipe.setup)]
+    base = Base(
+        id=f"{commit[:12]}.{_fingerprint(project_id, commit, recipe)}",
+        project_id=project_id,
+        commit=commit,
+        recipe=recipe,
+        dependencies=_fingerprint(replace(recipe, check="", services="", timeout=0), manifests),
+        context=storable(briefs.project_context(recipe, entries, guide)),
+    )
+    notes = {
+        f"Read {_GUIDE}.": bool(guide),
+        f"{_GUIDE} is long, so agents are given its start and can read the rest.": len(guide)
+        > briefs.MAX_GUIDE_CHARACTERS,
+        "Submodules are not checked out: agents see them as empty folders.": any(
+            entry.mode == SUBMODULE for entry in entries.values()
+        ),
+        "Git LFS files are not fetched: agents see their pointers.": "filter=lfs" in files.get(".gitattributes", ""),
+    }
+    return Survey(base, detected.kind, tuple(note for note, applies in notes.items() if applies))
+
+
+def _fingerprint(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
+
+
+def register(tx: Transaction, base: Base, session_id: str) -> Base:
+    """Store the base, and see that it is being prepared unless it already has been."""
+    known = tx.find(Base, base.id)
+    base = tx.update(known, used_at=time.time()) if known else tx.insert(base)
+    if not base.ready and not runs.preparation(tx, base.id):
+        run = RunRow(
+            project_id=base.project_id,
+            session_id=session_id,
+            base_id=base.id,
+            role=names.SETUP,
+            agent=names.SETUP,
+            lane=names.SETUP,
+        )
+        runs.create(tx, run)
+    return base
+
+
+async def prepare(team: Team, run: Run) -> None:
+    workspace = await team.workspace(run)
+    base, check = workspace.base, workspace.base.recipe.check
+    await workspace.dependencies()
+    result = await run_check(workspace) if check else None
+    advice = "Give another command with `mutirao config --check CMD` (or `--setup CMD`), then resume the task."
+    if result and result.exit_code is None:
+        raise Failed(
+            "code", f"The check (`{check}`) did not finish on the base within {base.recipe.timeout} s.", advice
+        )
+    if result and result.exit_code == 127 and "command not found" in result.output:
+        raise Failed(
+            "infra", f"The check (`{check}`) cannot run in the sandbox: {clip(result.output.strip(), 400)}", advice
+        )
+    with run.transaction() as tx:
+        if result:
+            tx.insert(Baseline(base_id=base.id, run=result))
+        tx.update(base, ready=True)
+        tx.emit(run.source, ev.BaseReady(base.commit, describe_base(result)))
+        runs.finish(tx, run.row)

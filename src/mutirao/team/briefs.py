@@ -1,0 +1,123 @@
+"""Everything that the server writes for a model to read, other than role prompts and tool results."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from mutirao.core.evidence import CheckResult, Evidence, Finding, Review
+from mutirao.core.project import Recipe
+from mutirao.core.text import bullets, clip, fenced, listing
+from mutirao.store.rows import Task
+
+MAX_GUIDE_CHARACTERS = 24_000
+_MAX_DIFF_CHARACTERS = 40_000
+_AGAIN = "Mend the cause, verify it, and call `report_done` again with a summary of the whole change."
+
+
+def project_context(recipe: Recipe, paths: Collection[str], guide: str) -> str:
+    """The same for every task on a base, so that it stays in the provider's cache."""
+    commands = [
+        f"Check: `{recipe.check}`" if recipe.check else "There is no check command; find your own way to test.",
+        *([f"Setup, which has already run: `{recipe.setup}`"] if recipe.setup else []),
+        *([f"Services, already running in your sandbox: `{recipe.services}`"] if recipe.services else []),
+    ]
+    sections = [f"# The project\n\n{bullets(commands)}", f"Files: {_layout(paths)}"]
+    if len(guide) > MAX_GUIDE_CHARACTERS:
+        guide = guide[:MAX_GUIDE_CHARACTERS] + "\n[Cut here. Search or read AGENTS.md for the rest.]"
+    if guide.strip():
+        sections.append(f"# The project's instructions for agents (AGENTS.md)\n\n{guide.strip()}")
+    return "\n\n".join(sections)
+
+
+def _layout(paths: Collection[str]) -> str:
+    if len(paths) <= 80:
+        return ", ".join(paths) or "none yet"
+    tops = Counter(top + slash for top, slash, _ in (path.partition("/") for path in paths))
+    return listing((f"{top} ({files} files)" if top.endswith("/") else top for top, files in tops.items()), 80)
+
+
+def _task(task: Task) -> str:
+    notes = f"\n\nThe person later added:\n{bullets(task.notes)}" if task.notes else ""
+    return f"# The task\n\n{task.description}{notes}"
+
+
+def for_developer(task: Task, baseline: str) -> str:
+    return f"{_task(task)}\n\n# Before your change\n\nOn the base commit, {baseline}."
+
+
+def for_reviewer(task: Task, evidence: Evidence, table: str, diff: str, earlier: Review | None) -> str:
+    assert evidence.check
+    facts = [f"Check: {evidence.check.summary}.", *(f"FLAG: {flag}" for flag in evidence.flags)]
+    if evidence.unchecked:
+        facts.append("FLAG: no test is known to have passed, so your own trials are the only proof.")
+    sections = [
+        _task(task),
+        f"# What the server observed\n\n{bullets(facts)}",
+        f"# The developer's summary\n\n{fenced(evidence.summary)}",
+    ]
+    if earlier and earlier.verdict == "changes_requested":
+        sections.append(f"# Your last review asked for changes\n\n{_request(earlier)}")
+    if len(diff) > _MAX_DIFF_CHARACTERS:
+        sections.append(f"# The change\n\nIt is too long to show here. Read it with git.\n\n{fenced(table)}")
+    else:
+        sections.append(f"# The change\n\n{fenced(diff, 'diff')}")
+    return "\n\n".join(sections)
+
+
+def _request(review: Review) -> str:
+    return f"{review.summary}\n\n{bullets(review.findings)}".strip()
+
+
+def after_check(command: str, result: CheckResult) -> str:
+    return (
+        f"The check (`{command}`) failed on a clean checkout of your commit: {result.summary}.\n\n"
+        f"{fenced(clip(result.output, 8000))}\n\n"
+        f"If it passes for you, it depends on something that is ignored by git or installed by hand. {_AGAIN}"
+    )
+
+
+def after_review(reviews: Sequence[Review], notes: Sequence[str]) -> str:
+    sections = []
+    for review in reviews:
+        sections.append(f"{review.reviewer} requests changes: {_request(review)}")
+        if review.suggestions:
+            sections.append(f"Optional suggestions:\n{bullets(review.suggestions)}")
+    if notes:
+        sections.append(f"The person has said:\n{bullets(notes)}")
+    return "\n\n".join([*sections, f"{_AGAIN} If a finding is mistaken, give your evidence in that summary."])
+
+
+def after_scan(findings: Sequence[Finding]) -> str:
+    return (
+        f"The security scan refused your commit:\n{bullets(map(str, findings[:30]))}\n\n"
+        "Suppression comments are ignored. If a finding is a false alarm that you cannot reasonably avoid, "
+        f"explain that in `report_blocked`, and a person can waive it. Otherwise: {_AGAIN}"
+    )
+
+
+def after_unusable_commit(problem: str) -> str:
+    return f"Your work could not be accepted. {problem} {_AGAIN}"
+
+
+def after_conflict(branch: str, paths: Sequence[str]) -> str:
+    return (
+        f"{branch} has moved on, and your change now conflicts with it. /workspace was rebuilt: HEAD is the new "
+        f"base, your change is applied on top, and these files have conflicts to resolve:\n{bullets(paths)}\n\n"
+        "Keep the intent of both sides, and remove the markers. If you had added dependencies, call `run_setup`. "
+        f"{_AGAIN}"
+    )
+
+
+def after_red_merge(branch: str, result: CheckResult) -> str:
+    return (
+        f"{branch} has moved on. Your change merges with it, but then {result.summary}.\n\n"
+        f"{fenced(clip(result.output, 8000))}\n\n"
+        f"/workspace was rebuilt: HEAD is the new base, and your change is applied on top. {_AGAIN}"
+    )
+
+
+def after_block(reason: str) -> str:
+    return f"You were stopped: {clip(reason, 1000)}\nA person has resumed the task. See where things stand, and go on."
+
+
+def after_new_commands(recipe: Recipe) -> str:
+    return f"The project's commands were changed. Setup is now `{recipe.setup}`, and the check is `{recipe.check}`."

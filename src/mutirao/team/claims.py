@@ -1,0 +1,74 @@
+"""The one place where a developer takes a task."""
+
+import sqlalchemy as sa
+
+from mutirao.core import events as ev
+from mutirao.core.checks import describe_base
+from mutirao.store import containers, runs
+from mutirao.store.rows import Base, Baseline, Developer, Project, RunRow, Task
+from mutirao.store.tables import bases, developers, tasks
+from mutirao.store.tables import runs as run_table
+from mutirao.store.transaction import Source, Transaction
+from mutirao.team import briefs, lifecycle, names
+
+CLAIMABLE = (
+    tasks.c.state == "todo",
+    tasks.c.waiting_for.is_(None),
+    sa.exists().where(bases.c.id == tasks.c.base_id, bases.c.ready),
+)
+# A run that waits for a person frees its lane. One on a provider's timer does not: the next would wait too.
+ACTIVE = run_table.c.state.in_(("ready", "running")) | (
+    (run_table.c.state == "waiting") & (run_table.c.waiting_for == "timer")
+)
+
+
+def claim_tasks(tx: Transaction) -> None:
+    with_work = sa.select(tasks.c.project_id).where(*CLAIMABLE)
+    maybe_busy = sa.select(developers.c.project_id).where(developers.c.idle_because.is_(None))
+    for project_id in tx.execute(with_work.union(maybe_busy)).scalars().all():
+        _claim(tx, tx.get(Project, project_id))
+
+
+def available(tx: Transaction, project: Project) -> list[Developer]:
+    """The project's developers, other than those that were stopped."""
+    known = {row.name: row for row in tx.select(Developer, developers.c.project_id == project.id)}
+    team = (f"dev-{number}" for number in range(1, project.settings.parallel + 1))
+    everyone = (known.get(name) or Developer(project_id=project.id, name=name) for name in team)
+    return [row for row in everyone if len(row.blocked_in_a_row) < lifecycle.MAX_BLOCKED_IN_A_ROW]
+
+
+def _claim(tx: Transaction, project: Project) -> None:
+    busy = set(tx.execute(sa.select(run_table.c.lane).where(run_table.c.project_id == project.id, ACTIVE)).scalars())
+    free = [developer for developer in available(tx, project) if developer.name not in busy]
+    queue = tx.select(Task, tasks.c.project_id == project.id, *CLAIMABLE, order="created_at", limit=len(free))
+    running = containers.is_running(tx, project.id)
+    for index, developer in enumerate(free):
+        task = queue[index] if index < len(queue) else None
+        if tx.find(Developer, project.id, developer.name) is None:
+            if task is None:
+                break  # developers are hired as they are needed
+            tx.insert(developer)
+        if task and running:
+            tx.update(developer, idle_because=None)
+            _start(tx, task, developer)
+            continue
+        reason = ev.DeveloperIdle() if running or not queue else ev.DeveloperLacksContainer()
+        if developer.idle_because != reason.type:
+            tx.update(developer, idle_because=reason.type)
+            tx.emit(Source(project.id, developer.name), reason)
+
+
+def _start(tx: Transaction, task: Task, developer: Developer) -> None:
+    task = tx.update(lifecycle.move(tx, task, "in_progress", by=developer.name), developer=developer.name)
+    run = RunRow(
+        project_id=task.project_id,
+        session_id=task.session_id,
+        base_id=task.base_id,
+        task_id=task.id,
+        role=names.DEVELOPER,
+        agent=developer.name,
+        lane=developer.name,
+    )
+    baseline = tx.find(Baseline, task.base_id)
+    brief = briefs.for_developer(task, describe_base(baseline.run if baseline else None))
+    tx.emit(Source.of(runs.create(tx, run)), ev.RunStarted(names.DEVELOPER, tx.get(Base, task.base_id).context, brief))

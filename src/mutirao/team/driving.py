@@ -1,0 +1,69 @@
+"""Moving any run forward, and settling what it leaves behind."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from mutirao.core.errors import Failed, Failure, UsageError
+from mutirao.store.database import StorageError
+from mutirao.store.rows import RunRow
+from mutirao.store.runs import Fenced, Run, Suspended
+from mutirao.team import bases, developing, gates, lifecycle, names, reviewing
+from mutirao.team.team import Team
+
+_WORK: dict[str, Callable[[Team, Run], Awaitable[None]]] = {
+    names.SETUP: bases.prepare,
+    names.DEVELOPER: developing.develop,
+    names.GATES: gates.run_gates,
+    **dict.fromkeys(names.REVIEWERS, reviewing.review),
+}
+SHORT_WAITS = ("approval", "timer")
+
+
+async def drive(team: Team, row: RunRow) -> None:
+    """Advance a run until it ends, waits or fails."""
+    run = Run(team.db, row)
+    with suppress(Suspended, Fenced):
+        if failure := await _attempt(team, run):
+            await team.release(run.id)
+            await keep_work(run)
+            with run.transaction() as tx:
+                lifecycle.block(tx, row, failure)
+
+
+async def _attempt(team: Team, run: Run) -> Failure | None:
+    try:
+        await _WORK[run.row.role](team, run)
+    except (Suspended, Fenced, StorageError):
+        raise
+    except Failed as error:
+        return error.failure
+    except UsageError as error:  # a model that this engine cannot load, or a permissions file gone bad
+        return Failure("infra", str(error), "Mend that where the engine runs, then resume the task.")
+    except OSError as error:
+        return Failure("infra", f"The host failed: {error}.", "Mend that, then resume the task.")
+    except Exception as error:
+        logging.getLogger("mutirao").exception("run %s failed", run.id)
+        reason = f"Mutirão itself failed: {type(error).__name__}: {error}."
+        return Failure("infra", reason, f"Please report it with {team.db.home.log}, then resume the task.")
+    return None
+
+
+async def keep_work(run: Run) -> None:
+    """The tree stays either way, so a commit that cannot be made loses nothing."""
+    if run.row.role == names.DEVELOPER:
+        with suppress(Failed, UsageError, OSError):
+            await developing.preserve(run)
+
+
+async def settle(team: Team, run_id: str) -> None:
+    """Give up what a run that is no longer moving holds."""
+    with team.db.read() as tx:
+        row = tx.get(RunRow, run_id)
+    if row.waiting_for in SHORT_WAITS or (row.state == "ready" and row.role != names.GATES):
+        await team.linger(run_id)
+        return
+    await team.release(run_id, ended=row.state == "done")
+    if row.waiting_for == "stop":
+        with suppress(Fenced):
+            await keep_work(Run(team.db, row))

@@ -1,0 +1,36 @@
+"""A reviewer's work on one commit."""
+
+from mutirao.actions.proposals import request
+from mutirao.core import events as ev
+from mutirao.core.evidence import Review
+from mutirao.store import runs
+from mutirao.store.rows import RunRow, new_id
+from mutirao.store.runs import Run
+from mutirao.store.transaction import Source
+from mutirao.team.developing import play
+from mutirao.team.team import Team
+
+
+async def review(team: Team, run: Run) -> None:
+    with team.db.read() as tx:
+        commit = run.task(tx).commit
+    verdict = (await play(team, run, commit)).arguments
+    with run.transaction() as tx:
+        if verdict["verdict"] == "needs_user_decision":
+            # The answer continues this same review, which then gives a verdict of its own.
+            question = ev.QuestionAsked(new_id(), "\n- ".join([verdict["summary"], *verdict["findings"]]))
+            request(tx, run, question.id, None, question.text)
+            tx.emit(run.source, question)
+            runs.park(tx, run.row, "question", question.id)
+            return
+        result = Review(
+            reviewer=run.row.role,
+            verdict=verdict["verdict"],
+            summary=verdict["summary"],
+            findings=tuple(verdict["findings"]),
+            suggestions=tuple(verdict["suggestions"]),
+        )
+        lead = tx.get(RunRow, run.row.parent_id or "")
+        runs.finish(tx, run.row)
+        tx.emit(Source.of(lead), ev.DelegationCompleted(result))
+        runs.wake(tx, lead)
