@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import settings
+from support.harness import Mutirao, Repo
+from support.model import ScriptedServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def model():
+    server = ScriptedServer()
+    yield server
+    server.close()
+    assert server.faults == []
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def mutirao(tmp_path, repo, model):
+    harness = Mutirao(tmp_path, repo, model)
+    yield harness
+    harness.close()
+    log = harness.home / "engine.log"
+    assert not log.exists(), log.read_text()
