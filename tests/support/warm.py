@@ -4,7 +4,7 @@ import gc
 import importlib
 import pkgutil
 
-import alembic.command  # noqa: F401
+import alembic.command
 import alembic.config  # noqa: F401
 import openai.resources.chat  # noqa: F401
 import pydantic_ai.models.openai

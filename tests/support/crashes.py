@@ -1,0 +1,88 @@
+"""Killing a real process at a chosen boundary. The product has no switch for this: it is patched in."""
+
+import functools
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import sqlalchemy
+
+from mutirao.agent.provider import ProviderConversation
+from mutirao.repo import git, trees
+from mutirao.sandbox import bubblewrap
+from mutirao.sandbox.sandbox import Sandbox
+
+# CI sets this to try every crash point and more examples. A plain test run takes a sample.
+EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
+_WRITING_GIT = {"init", "fetch", "read-tree", "update-index", "write-tree", "commit-tree", "update-ref", "merge"}
+
+
+@dataclass(frozen=True)
+class Tripwire:
+    """Notes each side of every commit and effect in `trace`, and dies as it writes line number `fatal`."""
+
+    trace: Path
+    fatal: int | None = None
+
+    def passed(self):
+        return self.trace.read_text().splitlines() if self.trace.exists() else []
+
+    def __call__(self):
+        count = len(self.passed())
+
+        def cross(name):
+            nonlocal count
+            count += 1
+            with self.trace.open("a") as trace:
+                trace.write(f"{name}\n")
+            if count == self.fatal:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        def around(owner, attribute, name_of):
+            original = getattr(owner, attribute)
+
+            @functools.wraps(original)
+            async def wrapper(*arguments, **options):
+                if name := name_of(*arguments):
+                    cross(f"before {name}")
+                result = await original(*arguments, **options)
+                if name:
+                    cross(f"after {name}")
+                return result
+
+            setattr(owner, attribute, wrapper)
+
+        around(ProviderConversation, "ask", lambda *_: "a model call")
+        around(Sandbox, "start", lambda *_: "a sandbox's start")
+        around(Sandbox, "run", lambda *_: "a command")
+        around(git.Git, "__call__", lambda _, verb, *rest: verb in _WRITING_GIT and f"git {verb}")
+        around(trees, "execute", lambda command: f"the host's {command[0]}")
+
+        commit, changes_seen = sqlalchemy.Connection.commit, {}
+
+        def commit_between_boundaries(connection):
+            driver = connection.connection.driver_connection
+            wrote = changes_seen.get(id(driver), 0) != driver.total_changes
+            changes_seen[id(driver)] = driver.total_changes
+            if wrote:
+                cross("before a commit")
+            commit(connection)
+            if wrote:
+                cross("after a commit")
+
+        sqlalchemy.Connection.commit = commit_between_boundaries
+
+
+def leave_little_room():
+    """SQLite answers a write past this limit exactly as it does a full disk."""
+
+    def limit(connection, _):
+        connection.execute("PRAGMA max_page_count = 150")
+
+    sqlalchemy.event.listen(sqlalchemy.pool.Pool, "connect", limit)
+
+
+def let_sandboxes_survive():
+    original = bubblewrap._arguments
+    bubblewrap._arguments = lambda *given: [word for word in original(*given) if word != "--die-with-parent"]
