@@ -1,0 +1,15 @@
+import os
+import platform
+import sys
+
+from bench import steps, stopping, waiting
+
+BENCHMARKS = {"steps": steps.measure, "waiting": waiting.measure, "stopping": stopping.measure}
+
+chosen = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(chosen) - set(BENCHMARKS):
+    sys.exit(f"There is no benchmark named {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+print(f"{os.cpu_count()} cores, Python {platform.python_version()}, a scripted model over loopback HTTP")
+for name in chosen:
+    print()
+    BENCHMARKS[name]()

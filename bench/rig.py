@@ -1,0 +1,59 @@
+"""A repository, a home and a scripted model, for commands that start cold as a user's do."""
+
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from support.harness import Mutirao, Repo, wait_until
+from support.model import ScriptedServer
+
+SCRATCH = Path(__file__).parents[1] / ".bench"  # on the project's disk: /tmp may be memory, where a sync is free
+
+
+class Rig:
+    def __init__(self, folder, model):
+        self.folder, self.model, self.repo = folder, model, Repo(folder / "repo")
+        self.mutirao = Mutirao(folder, self.repo, model)
+
+    @contextmanager
+    def started(self, command, env=None):
+        """Yield the process and when it was started. It is killed if it is still running at the end."""
+        self.model.requests.clear()
+        with (self.folder / "output").open("w") as output:
+            start = time.perf_counter()
+            process = subprocess.Popen(
+                command,
+                cwd=self.repo.path,
+                env=self.mutirao.env | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            yield process, start
+        finally:
+            process.kill()
+            process.wait()
+
+    def cold(self, *arguments):
+        return self.started([Path(sys.executable).with_name("mutirao"), *map(str, arguments)])
+
+    def first_request(self, start):
+        return wait_until(lambda: self.model.requests)[0].at - start
+
+
+@contextmanager
+def rig():
+    SCRATCH.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=SCRATCH) as folder, closing(ScriptedServer()) as model:
+        yield Rig(Path(folder), model)
+
+
+def table(*rows):
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        cells = (str(cell).rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+        print(first.ljust(widths[0]), *cells, sep="   ")
