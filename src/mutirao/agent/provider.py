@@ -27,6 +27,10 @@ from mutirao.store.home import Home
 _ASSUMED_WINDOW = 128_000
 _PROVENANCE = ("id", "signature", "provider_name", "provider_details")
 _OVERFLOW = re.compile(r"context.{0,20}(length|window|size)|prompt is too long|too many (input )?tokens", re.IGNORECASE)
+_UNKNOWN_NAME = re.compile(r"not a valid model", re.IGNORECASE)  # OpenRouter says so with a 400
+# Gemini's words for a reply that the model botched. That is the model's fault, and it is billed.
+_BOTCHED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
+_DROP_UNBOUND_THINKING = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 _PROVIDERS = "anthropic:NAME, openai:NAME, openai-chat:NAME, google:NAME, openrouter:NAME or ollama:NAME"
 
 
@@ -71,7 +75,9 @@ def _load(name: str) -> Model:
         raise unknown
     if provider == "ollama":
         os.environ.setdefault("OLLAMA_BASE_URL", "http://localhost:11434/v1")
+    _check_key(f"{provider.removesuffix('-chat').upper()}_API_KEY")
     warnings.filterwarnings("ignore", category=errors.UnsupportedSettingWarning)
+    warnings.filterwarnings("ignore", message=".* rejected a replayed thinking block")
     try:
         return infer_model(name)
     except ImportError:
@@ -80,6 +86,14 @@ def _load(name: str) -> Model:
         if variable := re.search(r"`(\w+)` environment variable", str(error)):
             raise UsageError(f"{name} needs {variable[1]} to be set in the environment.") from None
         raise unknown from None
+
+
+def _check_key(variable: str) -> None:
+    """A pasted key that no header can hold would otherwise look like a network fault, and be retried."""
+    if variable in os.environ:
+        key = os.environ[variable] = os.environ[variable].strip()
+        if not (key.isascii() and key.isprintable()):
+            raise UsageError(f"{variable} holds a line break or another character that no key has. Set it again.")
 
 
 def _skip_request_walk(resource: Any) -> None:
@@ -108,6 +122,7 @@ class ProviderConversation:
         self._parameters = ModelRequestParameters(
             function_tools=definitions, instruction_parts=[wire.InstructionPart(content=system)]
         )
+        self._settings = owner.settings.copy()
         self._messages: list[wire.ModelMessage] = []
         self._converted, self._compactions = 0, -1
 
@@ -119,7 +134,7 @@ class ProviderConversation:
             async with model_request_stream(
                 self._owner.model,
                 messages,
-                model_settings=self._owner.settings,
+                model_settings=self._settings,
                 model_request_parameters=self._parameters,
             ) as stream:
                 async for _ in stream:
@@ -127,8 +142,16 @@ class ProviderConversation:
                 response = stream.get()
         except errors.AgentRunError as error:
             raise _fault(error) from error
-        if response.finish_reason in (None, "error"):
+        except Exception as error:  # the libraries trust a reply's shape, and fail in any way on a wrong one
+            raise ModelFault("passing", _fit_to_log(f"the exchange failed: {type(error).__name__}: {error}")) from error
+        details = response.provider_details or {}
+        ending = response.finish_reason or details.get("finish_reason")  # some servers have words of their own
+        if ending in (None, "error") and details.get("finish_reason") not in _BOTCHED:
             raise ModelFault("passing", "the reply ended before it was complete")
+        if any(change.get("type") == "thinking_dropped" for change in details.get("input_transformations", ())):
+            # The resume note changed the prefix that some thinking is bound to. Unless asked to drop that
+            # thinking, Anthropic refuses each later request once before the library asks again.
+            self._settings.update(anthropic_thinking=_DROP_UNBOUND_THINKING)  # type: ignore[call-arg]
         parts = [part for part in map(_from_wire, response.parts) if part]
         return Response(parts, self._owner.usage(response), cut_off=response.finish_reason == "length")
 
@@ -188,15 +211,18 @@ def _to_wire(part: Part, own: bool) -> wire.ModelResponsePart:
             return wire.ToolCallPart(part.name, part.arguments, part.id, **provenance)
 
 
+def _fit_to_log(message: str) -> str:
+    for name, value in os.environ.items():
+        if name.endswith(("_API_KEY", "_TOKEN")) and len(secret := value.strip()) >= 8:
+            message = message.replace(secret, f"[{name}]")  # some providers quote the key that they refused
+    return storable(one_line(message, 400))
+
+
 def _fault(error: errors.AgentRunError) -> ModelFault:
     status, body = getattr(error, "status_code", None), getattr(error, "body", None)
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
         body = inner
-    message = f"HTTP {status}: {body or 'no detail'}" if status else str(body or error)
-    for name, value in os.environ.items():
-        if name.endswith(("_API_KEY", "_TOKEN")) and len(value) >= 8:
-            message = message.replace(value, f"[{name}]")  # some providers quote the key that they refused
-    message = storable(one_line(message, 400))
+    message = _fit_to_log(f"HTTP {status}: {body or 'no detail'}" if status else str(body or error))
 
     retry_after = getattr(error, "retry_after", None)
     passing = status in (408, 409, 429) or (status or 0) >= 500
@@ -207,7 +233,11 @@ def _fault(error: errors.AgentRunError) -> ModelFault:
         or (status == 400 and _OVERFLOW.search(message))
     ):
         return ModelFault("overflow", message)
-    if status in (401, 402, 403, 404) or (isinstance(error, account) and not retry_after):
+    if (
+        status in (401, 402, 403, 404)
+        or _UNKNOWN_NAME.search(message)
+        or (isinstance(error, account) and not retry_after)
+    ):
         return ModelFault("account", message)
     if isinstance(error, errors.ModelConnectionError) and error.phase == "connect":
         return ModelFault("unreachable", message)
