@@ -56,10 +56,16 @@ def next_step(journal: Journal) -> Step:
         return Finished(journal.finish.tool, journal.finish.finish or {})
 
     advice = "Resume it with guidance, or with a more capable model."
-    if (loop := find_loop(journal.attempts)) and loop.repeats >= BLOCK_AFTER:
+    if (loop := find_loop(journal.attempts)) and loop.repeats >= BLOCK_AFTER and _saw_hint(journal):
         return Failure("model", f"The model is stuck in a loop: {loop}.", advice)
     if journal.idle_replies > MAX_NUDGES:
         return Failure("model", f"The model replied {journal.idle_replies} times without calling a tool.", advice)
     if journal.history and isinstance(reply := journal.history[-1], ev.Replied):
         return Nudge(reply)
     return AskModel()
+
+
+def _saw_hint(journal: Journal) -> bool:
+    """One reply can hold a whole loop, and then the model has not yet read its hint."""
+    latest = next((len(entry.calls) for entry in reversed(journal.history) if isinstance(entry, ev.Replied)), 0)
+    return latest > 0 and find_loop(journal.attempts[:-latest]) is not None
