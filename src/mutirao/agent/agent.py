@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from mutirao.actions.workspace import Workspace
 from mutirao.agent.model import Model
 from mutirao.agent.tools.tool import Tool, signature
+from mutirao.core.journal import CHARACTERS_PER_TOKEN
+from mutirao.core.text import clip
 
 
 @dataclass(frozen=True)
@@ -21,5 +23,7 @@ class Agent:
         self.run, self.journal = workspace.run, workspace.run.journal
         self.tools = {tool.name: tool for tool in role.tools}
         assert self.journal.start
-        system = f"{role.prompt}\n{self.journal.start.context}"
+        # No compaction shrinks this part, so a long AGENTS.md may take only a quarter of a small window.
+        context = clip(self.journal.start.context, model.window * CHARACTERS_PER_TOKEN // 4)
+        system = f"{role.prompt}\n{context}"
         self.conversation = model.open(system, [signature(tool) for tool in role.tools])

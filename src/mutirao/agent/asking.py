@@ -6,9 +6,9 @@ import time
 from mutirao.agent.agent import Agent
 from mutirao.agent.model import ModelFault
 from mutirao.core import events as ev
-from mutirao.core.compaction import compact
+from mutirao.core.compaction import compact, latest_exchange
 from mutirao.core.errors import Failed
-from mutirao.core.journal import CHARACTERS_PER_TOKEN, resume_note, size
+from mutirao.core.journal import CHARACTERS_PER_TOKEN, Entry, resume_note, size
 from mutirao.core.repair import repair
 from mutirao.store import budgets, messages, runs
 from mutirao.store.runs import Suspended
@@ -61,13 +61,15 @@ def _check_in(agent: Agent) -> None:
 
 def _make_room(agent: Agent) -> None:
     journal, window = agent.journal, min(agent.model.window, _LARGEST_CONTEXT)
-    # Where the fixed prefix is what fills the window, compacting would only break the cache on every step.
-    if journal.context_tokens > window * 0.8 and _history_tokens(agent) > window * 0.3:
+    if journal.context_tokens <= window * 0.8:
+        return
+    # Where little can be folded away, compacting would only break the cache on every step.
+    if _tokens(journal.history[: latest_exchange(journal.history)]) > window * 0.2:
         agent.run.record(compact(journal, window // 3))
 
 
-def _history_tokens(agent: Agent) -> int:
-    return sum(map(size, agent.journal.history)) // CHARACTERS_PER_TOKEN
+def _tokens(entries: list[Entry]) -> int:
+    return sum(map(size, entries)) // CHARACTERS_PER_TOKEN
 
 
 def _handle(agent: Agent, fault: ModelFault) -> None:
@@ -78,7 +80,7 @@ def _handle(agent: Agent, fault: ModelFault) -> None:
         if journal.overflowed or not journal.history:
             advice = "Shorten the task or AGENTS.md, or resume with a model that has a larger window."
             raise Failed("model", f"The context does not fit the model, even compacted ({reason}).", advice)
-        run.record(compact(journal, min(_history_tokens(agent) // 2, agent.model.window // 3), after_overflow=True))
+        run.record(compact(journal, min(_tokens(journal.history) // 2, agent.model.window // 3), after_overflow=True))
         return
     if fault.kind == "rejected":
         raise Failed("infra", f"The provider rejected the request ({reason}).", "Resume with another --model.")

@@ -16,13 +16,17 @@ _HEADING = (
 _LOG = "\n## Earlier steps, oldest first\n"
 _MESSAGES = "\n## Messages that you received\n"
 _PLAN = "\n## Your plan\n"
+_UNSEEN = "The latest results were too large to show. Ask for less at a time.\n"
+_SMALLEST_SECTION = 500
 
 
 def compact(journal: Journal, target_tokens: int, *, after_overflow: bool = False) -> ev.Compacted:
     """Keep the latest exchanges whole, and fold the rest into a line each."""
     room = target_tokens * CHARACTERS_PER_TOKEN
     cut = _cut(journal.history, room // 2)
-    old = journal.history[:cut]
+    if not after_overflow:  # what the model has yet to read goes only when the provider has refused it
+        cut = min(cut, latest_exchange(journal.history))
+    old, section = journal.history[:cut], max(room // 4, _SMALLEST_SECTION)
 
     before, _, log = journal.digest.partition(_LOG)
     messages = before.partition(_MESSAGES)[2].partition(_PLAN)[0]
@@ -32,11 +36,18 @@ def compact(journal: Journal, target_tokens: int, *, after_overflow: bool = Fals
 
     digest = _HEADING
     if messages:
-        digest += _MESSAGES + clip(messages, room // 4)
+        digest += _MESSAGES + clip(messages, section)
     if journal.plan:
         digest += _PLAN + describe_plan(journal.plan) + "\n"
-    digest += _LOG + clip(log + "".join(_log_lines(old)), room // 4)
+    digest += _LOG + clip(log + "".join(_log_lines(old)), section)
+    if any(isinstance(entry, ev.ToolResult) for entry in old[latest_exchange(journal.history) :]):
+        digest += _UNSEEN
     return ev.Compacted(digest, len(journal.history) - cut, after_overflow)
+
+
+def latest_exchange(history: list[Entry]) -> int:
+    """Where the last reply is. The model has not read what follows it."""
+    return next((index for index in reversed(range(len(history))) if isinstance(history[index], ev.Replied)), 0)
 
 
 def _cut(history: list[Entry], room: int) -> int:
