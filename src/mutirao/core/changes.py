@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from posixpath import basename, normpath
+from posixpath import basename, normpath, splitext
 
 from mutirao.core.text import decode, listing
 
@@ -31,7 +31,7 @@ _TEST_CASE = re.compile(r"^\s*(async )?def test|^\s*(it|test)(\.each\b.*)?\s*\(|
 _ASSERTION = re.compile(r"\bassert|\bexpect\s*\(|\.should\b|\bt\.(Error|Fatal)|\brequire\.\w+\(|pytest\.raises")
 _SKIP = re.compile(
     r"\bmark\.(skip|xfail)|pytest\.(skip|xfail|importorskip)\(|@(unittest\.)?(skip|expectedFailure)|[sS]kipTest\b"
-    r"|\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|describe)\(|\b(this|t)\.[sS]kip|\bskip: *(true|['\"])"
+    r"|\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|describe)\(|\b(this|t)\.[sS]kip|\b(skip|todo): *(true|['\"])"
     r"|#\[ignore|@(Disabled|Ignore)\b"
 )
 _RUNNER_HOOK = re.compile(r"\bpytest_\w+|collect_ignore|\b(sys|os)\._?exit")
@@ -98,17 +98,26 @@ def is_manifest(path: str, setup: str) -> bool:
 def _is_run_by(path: str, command: str) -> bool:
     if basename(path) in ("Makefile", "makefile", "GNUmakefile", "justfile"):
         return bool(re.search(r"\b(make|just)\b", command))
-    return basename(path) in command and path in map(normpath, re.split(r"[\s;&|()<>'\"=]+", command))
+    if basename(path) not in command:
+        return False
+    words = [normpath(word).removeprefix("/workspace/") for word in _words(command)]
+    return path in words or ("cd" in words and any(path.endswith(f"/{word}") for word in words))
+
+
+def _words(command: str) -> list[str]:
+    return re.split(r"[\s;&|()<>'\"=]+", command)
 
 
 def flags(changes: Sequence[FileChange], check: str) -> tuple[str, ...]:
     """Reasons why a green check may mean less than it seems."""
     tests = [change for change in changes if is_test(change.path) or change.path.endswith(".rs")]
     found = {
-        "tests were removed": _net_loss(tests, _TEST_CASE) + [c.old_path for c in changes if _renamed_away(c)],
+        "tests were removed": _net_loss(tests, _TEST_CASE) + [c.old_path for c in changes if _dropped(c)],
         "assertions were removed": _net_loss(tests, _ASSERTION),
         "tests are newly skipped": [change.path for change in tests if _hits(change.added, _SKIP)],
-        "the check's own scripts or settings changed": [c.path for c in changes if _changes_check(c, check)],
+        "the check's own scripts or settings changed": [
+            c.path for c in changes if any(_changes_check(side, check) for side in _without_renaming(c))
+        ],
         "CI files changed": [change.path for change in changes if is_ci(change.path) or is_ci(change.old_path)],
         "suppressions were added": [
             change.path for change in changes if _hits(change.added, _SUPPRESSION) > _hits(change.removed, _SUPPRESSION)
@@ -117,9 +126,20 @@ def flags(changes: Sequence[FileChange], check: str) -> tuple[str, ...]:
     return tuple(f"{what}: {listing(paths)}" for what, paths in found.items() if paths)
 
 
-def _renamed_away(change: FileChange) -> bool:
-    """A runner finds tests by their files' names, so a rename can drop them without changing a line."""
-    return is_test(basename(change.old_path)) and not is_test(basename(change.path))
+def _dropped(change: FileChange) -> bool:
+    """A runner finds tests by their files' names, so they can go without the loss of a line that we know."""
+    before, after = basename(change.old_path), basename(change.path)
+    if not is_test(before):
+        return False
+    if not change.new:
+        return bool(change.old) and not _hits(change.removed, _TEST_CASE)
+    return not is_test(after) or splitext(before)[1] != splitext(after)[1]
+
+
+def _without_renaming(change: FileChange) -> list[FileChange]:
+    if change.old_path in ("", change.path):
+        return [change]
+    return [FileChange(change.old_path, change.old, None), FileChange(change.path, None, change.new)]
 
 
 def _hits(lines: list[str], pattern: re.Pattern[str]) -> int:
@@ -146,28 +166,41 @@ def _changes_check(change: FileChange, check: str) -> bool:
     if name == "conftest.py":
         return bool(_hits(change.added + change.removed, _RUNNER_HOOK))
     if name in ("package.json", "pyproject.toml", "setup.cfg"):
-        return _runner_settings(name, change.old) != _runner_settings(name, change.new)
+        return _runner_settings(name, change.old, check) != _runner_settings(name, change.new, check)
     if any(fnmatchcase(name, pattern) for pattern in _RUNNER_FILES):
         return True
-    if is_test(change.path) and not name.endswith(".sh"):
+    if is_test(name) and not name.endswith(".sh"):
         return False
     # A new `pytest.py` would be what `python -m pytest` runs.
     modules = {path for m in re.findall(r"-m (\w+)", check) for path in (f"{m}.py", f"{m}/__main__.py")}
     return change.path in modules or _is_run_by(change.path, check)
 
 
-def _runner_settings(name: str, content: bytes | None) -> object:
+def _runner_settings(name: str, content: bytes | None, check: str) -> object:
     text = (content or b"").decode("utf-8-sig", "replace")
     try:
         if name == "package.json":
             package = json.loads(text or "{}")
-            scripts = {key: value for key, value in package.get("scripts", {}).items() if "test" in key}
+            scripts = _scripts_run_by(check, package.get("scripts", {}))
             return scripts, [package.get(runner) for runner in ("jest", "mocha", "ava")]
         if name == "pyproject.toml":
             return tomllib.loads(text).get("tool", {}).get("pytest")
     except (ValueError, AttributeError, RecursionError):
         return text
     return re.findall(r"^\[tool:pytest\]\n(?:[^\[].*\n?)*", text, re.MULTILINE)
+
+
+def _scripts_run_by(command: str, scripts: dict[str, object]) -> dict[str, object]:
+    """Those that the command names, with npm's hooks around them and the scripts that they name in turn."""
+    found: dict[str, object] = {}
+    commands = [command]
+    while commands:
+        words = set(_words(commands.pop()))
+        for name, script in scripts.items():
+            if name not in found and ("test" in name or {name, re.sub("^(pre|post)", "", name)} & words):
+                found[name] = script
+                commands.append(str(script))
+    return found
 
 
 def conflicted(changes: Sequence[FileChange]) -> list[str]:

@@ -1,29 +1,39 @@
 """Reading a test run, and judging it against the same run on the base."""
 
 import re
+from collections import Counter
 from xml.etree import ElementTree
 
 from mutirao.core.evidence import CheckResult, CheckRun, TestOutcome
 from mutirao.core.text import clip, count, listing, storable
 
 _NO_TESTS_EXIT = 5  # from pytest, and from unittest since Python 3.12
+_NOT_TESTS = re.compile(r"^ *(?:Test Suites:|Test Files |Snapshots:).*", re.MULTILINE)  # Jest, Vitest
 _PASS_COUNTS = re.compile(
-    r"(?<![\w.])(\d+) (?:tests? )?pass(?:ed|ing)\b"  # pytest, Jest, Vitest, Mocha, Cargo, AVA
-    r"|^[#\u2139] pass +(\d+)"  # TAP and Node's runner
-    r"|^(\d+) (?:examples?|tests?|runs?), (?:\d+ assertions, )?0 failures"  # RSpec, ExUnit, minitest
-    r"|^OK \((\d+) tests?"  # PHPUnit, JUnit
-    r"|Tests run: (\d+), Failures: 0"  # Maven
-    r"|\bPassed: +(\d+)"  # .NET
-    r"|0 tests failed out of (\d+)",  # CTest
+    r"(?<![\w.])(\d{1,9}) (?:tests? )?pass(?:ed|ing)\b"  # pytest, Jest, Vitest, Mocha, AVA
+    r"|^[#\u2139] pass +(\d{1,9})"  # TAP and Node's runner
+    r"|^OK \((\d{1,9}) tests?"  # PHPUnit, JUnit
+    r"|\bPassed: +(\d{1,9})"  # .NET
+    r"|\b0 tests failed out of (\d{1,9})",  # CTest
     re.MULTILINE,
 )
-_UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\n+(?:OK|FAILED)(.*)", re.MULTILINE)
-_PASS_LINES = re.compile(r"^ok +\d+\b(?!.*# (?i:skip))|^ok\s+\S+\s+(?:[\d.]+s|\(cached\))(?!.*no tests)", re.MULTILINE)
+# RSpec, ExUnit, minitest and Maven state a total, and then how much of it did not pass.
+_TOTALS = re.compile(
+    r"(?:^(\d{1,9}) (?:examples?|tests?|runs?),(?: \d+ assertions,)?(?= \d+ failure)|Tests run: (\d{1,9}),)([\w ,:]*)",
+    re.MULTILINE,
+)
+_UNITTEST = re.compile(r"^Ran (\d{1,9}) tests? in .*\n+(?:OK|FAILED)(.*)", re.MULTILINE)
+_CARGO = re.compile(r"^test result: \w+\. (\d{1,9}) passed", re.MULTILINE)  # a line for each test binary
+_PASS_LINES = re.compile(r"^ok +\d+\b(?!.*# (?i:skip|todo))|^--- PASS: ", re.MULTILINE)  # TAP, `go test -v`
+_GO_PACKAGES = re.compile(r"^ok\s+\S+\s+(?:[\d.]+s|\(cached\))(?!.*no tests)", re.MULTILINE)
+# Node's runner lists a file as a case when it held no test or could not be loaded.
+_NODE_FILE = re.compile(r"/\S*\.[cm]?[jt]s")
+_COMMANDS_AFTER_TESTS = re.compile(r"(test|JUNIT)\b.*&&")
 
 
 def read_run(exit_code: int | None, output: str, junit: bytes) -> CheckRun:
     tests = _read_junit(junit)
-    passed = list(tests.values()).count("passed") if tests else _count_passes(output)
+    passed = list(tests.values()).count("passed") if tests is not None else _count_passes(output)
     return CheckRun(exit_code=exit_code, output=clip(output, 8000), passed=passed, tests=tests)
 
 
@@ -34,26 +44,43 @@ def _read_junit(report: bytes) -> dict[str, TestOutcome] | None:
     except (ElementTree.ParseError, ValueError, LookupError):
         return None
     tests: dict[str, TestOutcome] = {}
-    for suite in root.iter():
+    seen: Counter[str] = Counter()
+    suites = [(root, "")]
+    while suites:
+        suite, path = suites.pop()
+        path += f"{suite.get('name', '')}::" if suite.tag == "testsuite" else ""
+        suites += [(child, path) for child in reversed(suite) if child.tag != "testcase"]
         for case in suite.findall("testcase"):
             # Node's runner gives every case one class name, and tells them apart by suite.
-            group = suite.get("name") if case.get("classname") == "test" else case.get("classname")
-            name = unique = storable("::".join(filter(None, (group, case.get("name")))))
-            repeat = 1
-            while unique in tests:
-                unique = f"{name} ({(repeat := repeat + 1)})"
-            tags = {child.tag for child in case}
-            tests[unique] = "failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"
+            group = path.removesuffix("::") if case.get("classname") == "test" else case.get("classname")
+            name, outcome = storable("::".join(filter(None, (group, case.get("name"))))), _outcome(case)
+            if outcome == "passed" and _NODE_FILE.fullmatch(name):
+                continue
+            if tests.get(name) == "failed" and case.find("error") is not None:
+                continue  # pytest lists a failed test again when its teardown fails too
+            seen[name] += 1
+            tests[name if seen[name] == 1 else f"{name} ({seen[name]})"] = outcome
     return tests
+
+
+def _outcome(case: ElementTree.Element) -> TestOutcome:
+    if case.find("skipped[@type='todo']") is not None:  # Node runs these, and expects them to fail
+        return "skipped"
+    tags = {child.tag for child in case}
+    return "failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"
 
 
 def _count_passes(output: str) -> int:
     """The count that a runner printed, for those that wrote no report."""
-    passed = 0
-    for ran, rest in _UNITTEST.findall(output):
-        passed += max(0, int(ran) - sum(map(int, re.findall(r"=(\d+)", rest))))
-    stated = [int(found[found.lastindex or 0][:9]) for found in _PASS_COUNTS.finditer(output)]
-    return passed + (max(stated) if stated else len(_PASS_LINES.findall(output)))
+    passed = sum(_less(ran, rest) for ran, rest in _UNITTEST.findall(output)) + sum(map(int, _CARGO.findall(output)))
+    output = _NOT_TESTS.sub("", _CARGO.sub("", output))
+    stated = [int(found[found.lastindex or 0]) for found in _PASS_COUNTS.finditer(output)]
+    stated += [_less(total or maven, rest.partition(", Time")[0]) for total, maven, rest in _TOTALS.findall(output)]
+    return passed + (max(stated) if stated else len(_PASS_LINES.findall(output) or _GO_PACKAGES.findall(output)))
+
+
+def _less(total: str, others: str) -> int:
+    return max(0, int(total) - sum(map(int, re.findall(r"\d{1,9}", others))))
 
 
 def failing(run: CheckRun | None) -> list[str]:
@@ -74,7 +101,7 @@ def describe_base(run: CheckRun | None) -> str:
     return f"the check fails (exit {run.exit_code}) with no per-test report, so a change must make it pass"
 
 
-def judge(run: CheckRun, base: CheckRun | None) -> CheckResult:
+def judge(run: CheckRun, base: CheckRun | None, command: str) -> CheckResult:
     failed, known = failing(run), set(failing(base))
     new = [name for name in failed if name not in known]
     if run.exit_code is None:
@@ -91,7 +118,10 @@ def judge(run: CheckRun, base: CheckRun | None) -> CheckResult:
     summary = f"{count(run.passed, 'test')} passed" if run.passed else "the check showed no passing test"
     if failed:
         summary += f"; {len(failed)} still failing as on the base: {listing(failed)}"
-    return CheckResult(outcome="pass", summary=summary, unchecked=not run.passed, flags=_lost_tests(run, base))
+    flags = _lost_tests(run, base)
+    if run.exit_code and _COMMANDS_AFTER_TESTS.search(command):
+        flags += (f"the check exited with status {run.exit_code}, so its commands after `&&` may not have run",)
+    return CheckResult(outcome="pass", summary=summary, unchecked=not run.passed, flags=flags)
 
 
 def _lost_tests(run: CheckRun, base: CheckRun | None) -> tuple[str, ...]:
@@ -99,14 +129,15 @@ def _lost_tests(run: CheckRun, base: CheckRun | None) -> tuple[str, ...]:
         return ()
     if base.tests:
         now = run.tests or {}
-        # A module that pytest could not import is listed as one failing case, which a mend makes vanish.
-        modules = {name.partition("::")[0] for name in now}
+        # A module that could not be loaded is listed as one failing case, which a mend makes vanish.
+        modules = {name.partition("::")[0] for name in now if "::" in name}
         lost = [
             name
             for name, outcome in base.tests.items()
             if outcome != "skipped"
             and now.get(name, "skipped") == "skipped"
-            and not ("::" not in name and any(f"{module}.".startswith(f"{name}.") for module in modules - {name}))
+            and not _NODE_FILE.fullmatch(name)
+            and not ("::" not in name and any(f"{module}.".startswith(f"{name}.") for module in modules))
         ]
         return (f"tests that ran on the base no longer run: {listing(lost)}",) if lost else ()
     if run.passed < base.passed:

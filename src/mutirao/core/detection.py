@@ -42,7 +42,7 @@ def _table(text: str, parse: Callable[[str], Any], *keys: str) -> dict[str, Any]
         value = parse(text)
         for key in keys:
             value = value[key]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
 
@@ -57,8 +57,9 @@ def _python(paths: Collection[str], files: Mapping[str, str]) -> Detected | None
     other_ecosystem = not {"package.json", "go.mod", "Cargo.toml"}.isdisjoint(paths) or _make(files)
     if not (package or requirements or (has_tests and not other_ecosystem)):
         return None
-    check = "python -m pytest"
-    if "manage.py" in paths and "pytest" not in "".join(files.values()) and "pytest.ini" not in paths:
+    # With nothing to run, pytest would end the check before the other ecosystem's tests.
+    check = "python -m pytest" if has_tests or not other_ecosystem else ""
+    if check and "manage.py" in paths and "pytest" not in "".join(files.values()) and "pytest.ini" not in paths:
         check = "python manage.py test"
 
     wanted = [f"-r {shlex.quote(path)}" for path in requirements]

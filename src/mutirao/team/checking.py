@@ -45,6 +45,6 @@ async def judge_commit(workspace: Workspace, baseline: CheckRun | None) -> Check
         return CheckResult(outcome="pass", summary="there is no check command", unchecked=True)
     await workspace.dependencies()  # a failure on the base is not the change's
     try:
-        return checks.judge(await run_check(workspace), baseline)
+        return checks.judge(await run_check(workspace), baseline, workspace.base.recipe.check)
     except SetupFailed as error:
         return CheckResult(outcome="fail", summary="setup failed with the changed manifests", output=error.output)
