@@ -83,6 +83,7 @@ class Tree:
             # Git goes last because it, unlike cp, never writes through a symlink that is in its way.
             await draft._git()("read-tree", "--reset", "-u", commit)
             await draft._add_agent_repository(commit, head, branch)
+            (draft.folder / "head").write_text(head)
             await self.remove()
             draft.folder.rename(self.folder)
         finally:
@@ -127,31 +128,41 @@ class Tree:
         index = self.folder / f"index-{secrets.token_hex(4)}"
         shutil.copy2(self.folder / "index", index)
         git = self._git(index.name)
+        # Git would wait for ever on a named pipe in the place of a file that it reads, such as .gitignore.
+        await execute(["find", self.workspace, "-type", "p", "-delete"])
         # `git add` would run git inside any nested repository, under that repository's settings.
-        changed, untracked = await asyncio.gather(
-            git("diff-files", "-z", "--raw", "--ignore-submodules=all"),
-            git("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={name}" for name in self._excluded)),
+        changed, ignored = await asyncio.gather(
+            git("diff-files", "-z", "--raw", "--ignore-submodules=all"), self._newly_ignored(git)
         )
-        gone, present = [], [path for path in untracked.paths if not path.endswith("/")]
+        gone, edited = list(ignored), []
         for info, path in zip(changed.paths[::2], changed.paths[1::2], strict=True):
             if SUBMODULE in info.split()[1] or info.endswith("D"):
                 gone.append(path)
-            else:
-                present.append(path)
-        for paths, option in ((gone, "--force-remove"), (present, "--add")):
-            if paths:
-                names = b"".join(os.fsencode(path) + b"\0" for path in paths)
-                result = await git("update-index", option, "--replace", "-z", "--stdin", stdin=names, check=False)
-                if result.code:
-                    origin: Origin = "infra" if "space" in result.complaint else "code"
-                    raise Failed(
-                        origin,
-                        f"The files could not be committed: {result.complaint}.",
-                        f"Mend that in {self.workspace}.",
-                    )
+            elif path not in ignored:
+                edited.append(path)
+        # Removals go first, or a file's old entry would hide a repository that took its name.
+        await self._update_index(git, "--force-remove", gone)
+        excluded = (f"--exclude={name}" for name in self._excluded)
+        untracked = _without_caches((await git("ls-files", "-z", "--others", "--exclude-standard", *excluded)).paths)
+        await self._update_index(git, "--add", edited + [path for path in untracked if not path.endswith("/")])
         tree = (await git("write-tree")).text
         index.replace(self.folder / "index")
-        return Snapshot(tree, tuple(decode(os.fsencode(path)) for path in untracked.paths if path.endswith("/")))
+        return Snapshot(tree, tuple(decode(os.fsencode(path)) for path in untracked if path.endswith("/")))
+
+    async def _update_index(self, git: Git, option: str, paths: list[str]) -> None:
+        if not paths:
+            return
+        names = b"".join(os.fsencode(path) + b"\0" for path in paths)
+        result = await git("update-index", option, "--replace", "-z", "--stdin", stdin=names, check=False)
+        if result.code:
+            origin: Origin = "infra" if re.search("No space left|quota exceeded", result.stderr) else "code"
+            reason = f"The files could not be committed: {result.complaint}."
+            raise Failed(origin, reason, f"Mend that in {self.workspace}.")
+
+    async def _newly_ignored(self, git: Git) -> set[str]:
+        """Files that an earlier snapshot took, and that the developer has since told git to ignore."""
+        ignored = set((await git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")).paths)
+        return ignored and ignored - (await self.mirror.entries((self.folder / "head").read_text())).keys()
 
     async def holds(self, values: list[str]) -> str | None:
         """A file that contains one of `values`, if there is one."""
@@ -166,6 +177,12 @@ class Tree:
             # Out of its name first, so that a tree which exists stays whole.
             doomed = self.folder.rename(self.draft().folder)
             await _remove(doomed)
+
+
+def _without_caches(paths: list[str]) -> list[str]:
+    """Cargo and other tools mark their output folders with a tag file."""
+    caches = tuple(path.removesuffix("CACHEDIR.TAG") for path in paths if path.endswith("/CACHEDIR.TAG"))
+    return [path for path in paths if not path.startswith(caches)]
 
 
 async def _remove(*paths: Path) -> None:

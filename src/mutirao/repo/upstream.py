@@ -1,5 +1,6 @@
 """The repository that the user gave: a folder of theirs, or a URL. Only `land` changes their files."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -147,7 +148,17 @@ class Local:
                 folder = line.removeprefix("worktree ")
             elif line == f"branch refs/heads/{branch}":
                 return folder
+            elif line == "detached" and folder and await _is_rebasing(folder, branch):
+                # Aborting the rebase would silently undo a move of ours.
+                reason = f"{branch} is being rebased in {folder}, so it was left as it is."
+                raise Failed("policy", reason, "Finish or abort that rebase, then try again.")
         return None
+
+
+async def _is_rebasing(folder: str, branch: str) -> bool:
+    found = await Git(Path(folder), as_user=True)("rev-parse", "--absolute-git-dir", check=False)
+    notes = [] if found.code else Path(found.text).glob("rebase-*/head-name")
+    return any(os.fsdecode(note.read_bytes()).strip() == f"refs/heads/{branch}" for note in notes)
 
 
 @dataclass(frozen=True)
