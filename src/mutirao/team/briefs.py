@@ -98,6 +98,13 @@ def after_unusable_commit(problem: str) -> str:
     return f"Your work could not be accepted. {problem} {_AGAIN}"
 
 
+def after_lost_tree() -> str:
+    return (
+        "/workspace was lost before your work was committed, and will be rebuilt from your last commit, if any. "
+        "See what is missing, redo it, and call `report_done` again."
+    )
+
+
 def after_conflict(branch: str, paths: Sequence[str]) -> str:
     return (
         f"{branch} has moved on, and your change now conflicts with it. /workspace was rebuilt: HEAD is the new "

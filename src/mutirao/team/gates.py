@@ -59,7 +59,14 @@ class Cycle:
         return self.task.evidence
 
     async def walk(self) -> None:
-        committed = self.journal.last(ev.Committed) or await self._commit()
+        committed = self.journal.last(ev.Committed)
+        if committed is None and not tree_of(self.run, self.developer).exists():
+            with self.run.transaction() as tx:  # no fault of the developer's, so it costs no round
+                runs.finish(tx, self.run.row)
+                tx.emit(Source.of(self.developer, self.run.row.agent), ev.Told(briefs.after_lost_tree(), "gate"))
+                lifecycle.reopen(tx, self.task)
+            return
+        committed = committed or await self._commit()
         files = await self._changes(committed.commit)
         if not files:
             with self.run.transaction() as tx:
@@ -96,8 +103,6 @@ class Cycle:
 
     async def _commit(self) -> ev.Committed:
         tree = tree_of(self.run, self.developer)
-        if not tree.exists():
-            raise Returned("the working tree is gone", briefs.after_unusable_commit("Your working tree was lost."))
         try:
             with performing(self.run, "commit", Action("git_commit", self.task.branch)):
                 snapshot = await tree.snapshot()

@@ -23,6 +23,7 @@ _BLOCKING_PYTHON = frozenset(
     ("S102", "S201", "S307", "S323", "S501", "S502", "S505", "S506", "S507", "S602", "S605", "S701")
 )
 _NOISY_PYTHON = "S101,S105,S106,S107,S110,S112,S311,S603,S607"
+_UNREADABLE_WORKFLOW = re.compile("no inputs collected|failed to load <stdin>")
 _WORKFLOW = re.compile(r"\.github/workflows/[^/]+\.ya?ml")
 _PASSWORD = re.compile(
     r"""(?i)(?:password|passwd|secret|secret_?key|api_?key|access_?key|token)["']?(?:: *str)? *[:=]+ *"""
@@ -51,6 +52,8 @@ _LANGUAGES = {
     for suffix in suffixes.split()
 }
 
+Sighting = tuple[Finding, str]  # with the text that it is about
+
 
 class ScannerFault(Exception):
     pass
@@ -70,25 +73,29 @@ async def scan(
     on_base: Callable[[str], Awaitable[bool]],
     waived: tuple[str, ...],
 ) -> ScanResult:
-    files = [file for file in files if file.new]
+    kept = [file for file in files if file.new]
     try:
-        found, python, workflows = await asyncio.gather(secrets.scan(files), _python(files), _workflows(files))
+        found, python, workflows = await asyncio.gather(secrets.scan(kept), _python(files), _workflows(kept))
         findings = [
             _finding(secret.rule, secret.path, secret.line, secret.value, "a credential is in the change", secret=True)
             for secret in found
             if not await on_base(max(secret.value.splitlines(), key=len))
         ]
+        reported = {(finding.path, finding.line) for finding in findings}
+        findings += [
+            finding
+            for finding, value in _passwords(kept)
+            if (finding.path, finding.line) not in reported and not await on_base(value)
+        ]
     except Exception as error:  # whatever stopped a scanner, the gate must not pass
         return ScanResult(outcome="could_not_run", error=one_line(str(error) or type(error).__name__, 300))
-    reported = {(finding.path, finding.line) for finding in findings}
-    findings += [finding for finding in _passwords(files) if (finding.path, finding.line) not in reported]
     findings += python + workflows
     result = ScanResult(
         outcome="pass",
         findings=tuple(findings),
         waived=tuple(finding.id for finding in findings if finding.id in waived and not finding.secret),
         unscanned=tuple(
-            sorted({_LANGUAGES[s] for file in files if (s := PurePosixPath(file.path).suffix) in _LANGUAGES})
+            sorted({_LANGUAGES[s] for file in kept if (s := PurePosixPath(file.path).suffix) in _LANGUAGES})
         ),
     )
     return replace(result, outcome="fail") if result.blocking else result
@@ -101,30 +108,29 @@ def _finding(
     return Finding(id=identity, rule=rule, path=path, line=line, message=message, secret=secret, blocking=blocking)
 
 
-def _new(before: Sequence[Finding], after: Sequence[Finding]) -> list[Finding]:
-    known, added = Counter(finding.id for finding in before), []
-    for finding in after:
-        known[finding.id] -= 1
-        if known[finding.id] < 0:
+def _new(before: Sequence[Sighting], after: Sequence[Sighting]) -> list[Finding]:
+    """Each earlier finding excuses one like it: in its own file if there is one, or else where the code moved."""
+    in_place = {finding.id for finding, _ in before}
+    spare = Counter((finding.rule, finding.blocking, text.strip()) for finding, text in before)
+    added = []
+    for finding, text in sorted(after, key=lambda sighting: sighting[0].id not in in_place):
+        spare[key := (finding.rule, finding.blocking, text.strip())] -= 1
+        if spare[key] < 0:
             added.append(finding)
     return added
 
 
-def _passwords(files: Sequence[FileChange]) -> list[Finding]:
+def _passwords(files: Sequence[FileChange]) -> list[Sighting]:
     """A password in plain sight has no shape that Kingfisher knows."""
-    findings = []
-    for file in files:
-        suspects = {
-            line for line in file.added if (found := _PASSWORD.search(line)) and not _PLACEHOLDER.search(found[1])
-        }
-        if suspects and not is_test(file.path):
-            lines = (file.new or b"").decode(errors="replace").splitlines()
-            findings += [
-                _finding("plain-password", file.path, number, line, "a password or key is written into the source")
-                for number, line in enumerate(lines, 1)
-                if line in suspects
-            ]
-    return findings
+    message = "a password or key is written into the source"
+    return [
+        (_finding("plain-password", file.path, number, line, message), found[1])
+        for file in files
+        if file.new and b"\0" not in file.new[:8000] and not is_test(file.path)
+        for number, line in enumerate(file.new.decode(errors="replace").split("\n"), 1)
+        if (found := _PASSWORD.search(line)) and not _PLACEHOLDER.search(found[1])
+        if found[1].encode() not in (file.old or b"")
+    ]
 
 
 async def _run(program: str, *arguments: str, cwd: Path | None = None, stdin: bytes = b"") -> Any:
@@ -136,14 +142,14 @@ async def _run(program: str, *arguments: str, cwd: Path | None = None, stdin: by
 
 async def _python(files: Sequence[FileChange]) -> list[Finding]:
     sources = [file for file in files if file.path.endswith(".py")]
-    if not sources:
+    if not any(file.new for file in sources):
         return []
     # Under names of our own, and with no settings, so that nothing in the change can steer the scanner.
     versions = {
-        f"{side}_{index}.py": (side, file.path, content)
+        f"{side}_{index}.py": (side, path, content)
         for index, file in enumerate(sources)
-        for side, content in (("old", file.old), ("new", file.new))
-        if content
+        for side, path, content in (("old", file.old_path or file.path, file.old), ("new", file.path, file.new))
+        if content and path.endswith(".py")
     }
     with TemporaryDirectory() as folder:
         for name, (_, _, content) in versions.items():
@@ -166,13 +172,13 @@ async def _python(files: Sequence[FileChange]) -> list[Finding]:
             cwd=Path(folder),
         )
     lines = {name: content.splitlines() for name, (_, _, content) in versions.items()}
-    found: dict[str, list[Finding]] = {"old": [], "new": []}
+    found: dict[str, list[Sighting]] = {"old": [], "new": []}
     for report in reports:
         name, row, rule = Path(report["filename"]).name, report["location"]["row"], report["code"]
         side, path, _ = versions[name]
         blocking = rule in _BLOCKING_PYTHON and not is_test(path) and "seems safe" not in report["message"]
         text = b"".join(lines[name][row - 1 : row]).decode(errors="replace")
-        found[side].append(_finding(rule, path, row, text, report["message"], blocking=blocking))
+        found[side].append((_finding(rule, path, row, text, report["message"], blocking=blocking), text))
     return _new(found["old"], found["new"])
 
 
@@ -180,26 +186,29 @@ async def _workflows(files: Sequence[FileChange]) -> list[Finding]:
     findings = []
     for file in files:
         if _WORKFLOW.fullmatch(file.path):
-            findings += _new(await _audit(file.path, file.old), await _audit(file.path, file.new))
+            old = file.old if _WORKFLOW.fullmatch(file.old_path or file.path) else None
+            findings += _new(await _audit(file.path, old), await _audit(file.path, file.new))
     return findings
 
 
-async def _audit(path: str, content: bytes | None) -> list[Finding]:
+async def _audit(path: str, content: bytes | None) -> list[Sighting]:
     if not content:
         return []
     options = ("--offline", "--no-config", "--no-ignores", "--no-exit-codes", "--format=json-v1", "--quiet")
     try:
-        reports = await _run("zizmor", *options, "-", stdin=content)
+        reports = await _run("zizmor", *options, "-", stdin=content.decode(errors="replace").encode())
     except ScannerFault as fault:
-        if "no inputs collected" not in str(fault):
+        if not _UNREADABLE_WORKFLOW.search(str(fault)):
             raise
-        return [_finding("invalid-workflow", path, 1, "", "this is not a valid workflow, so it cannot be audited")]
+        return [
+            (_finding("invalid-workflow", path, 1, "", "this is not a valid workflow, so it cannot be audited"), "")
+        ]
     findings = []
     for report in reports:
         place = next(place for place in report["locations"] if place["symbolic"]["kind"] == "Primary")["concrete"]
         certain = report["determinations"]["severity"] == report["determinations"]["confidence"] == "High"
         # Pinning actions by hash is a team's choice, not a flaw that the change made.
         blocking = certain and not report["ident"].startswith("unpinned")
-        line = place["location"]["start_point"]["row"] + 1
-        findings.append(_finding(report["ident"], path, line, place["feature"], report["desc"], blocking=blocking))
+        line, text = place["location"]["start_point"]["row"] + 1, place["feature"]
+        findings.append((_finding(report["ident"], path, line, text, report["desc"], blocking=blocking), text))
     return findings
