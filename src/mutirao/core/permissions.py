@@ -10,6 +10,7 @@ from typing import Any, Self, get_args
 from mutirao.core.actions import ActionType, Verdict
 from mutirao.core.errors import UsageError
 from mutirao.core.shell import Command, program
+from mutirao.core.text import storable
 
 MAX_BYTES = 1_000_000
 _NAMES: dict[str, ActionType] = {kind.title().replace("_", ""): kind for kind in get_args(ActionType)}
@@ -25,6 +26,8 @@ class Pattern:
         found = re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", text, re.DOTALL)
         if not found or found[1] not in _NAMES:
             raise ValueError(f"{text!r} is not a pattern like Terminal(npm test); the names are {', '.join(_NAMES)}")
+        if storable(text) != text:
+            raise ValueError(f"{text!r} holds a character that is not text")
         kind = _NAMES[found[1]]
         try:
             tokens = tuple(shlex.split(found[2].lower() if kind == "network" else found[2]))
@@ -35,10 +38,12 @@ class Pattern:
                 raise ValueError(f"{text!r} must name one host, like Network(example.org:8443)")
         elif any("*" in token[:-1] for token in tokens):
             raise ValueError(f"{text!r} has a * that is not at the end of a word")
+        elif re.search(r"[;&|]", re.sub(r"""\\.|'[^']*'|"[^"]*\"""", "", found[2])):
+            raise ValueError(f"{text!r} would never match: a pattern names one command, so write one for each")
         return cls(kind, tokens)
 
     def __str__(self) -> str:
-        words = (token if re.fullmatch(r"[^\s'\"\\]+", token) else shlex.quote(token) for token in self.tokens)
+        words = (token if re.fullmatch(r"[^\s'\"\\;&|]+", token) else shlex.quote(token) for token in self.tokens)
         return f"{self.type.title().replace('_', '')}({' '.join(words)})"
 
     def matches(self, words: Command) -> bool:
@@ -63,6 +68,13 @@ class Pattern:
             if not any((word or "").startswith(("-", "+")) for word in words[max(1, index - 1) : index + 1]):
                 break  # neither an option nor an option's value, so the subcommand has gone by
         return False
+
+    def could_catch(self, words: Command) -> bool:
+        """Would it, if the first word that is not known turned out to be the rest of the pattern?"""
+        if None not in words:
+            return False
+        known = words[: words.index(None)]
+        return any(self.catches((*known, *self.tokens[index:])) for index in range(1, len(self.tokens)))
 
     def appears_in(self, text: str) -> bool:
         """For a script that cannot be read: is every word of the pattern somewhere in it?"""

@@ -20,12 +20,12 @@ CEILING_COMMANDS = tuple(
         """sudo, doas, su, git push, git send-pack, git lfs push, gh pr merge, gh release create,
         glab mr merge, npm publish, pnpm publish, yarn publish, yarn npm publish, bun publish,
         cargo publish, gem push, twine upload, python* -m twine upload, uv publish, poetry publish,
-        hatch publish, flit publish, mvn deploy, gradle publish, dotnet nuget push, docker push,
-        podman push, kubectl apply, kubectl create, kubectl delete, kubectl replace, kubectl rollout,
-        helm install, helm upgrade, terraform apply, terraform destroy, tofu apply, tofu destroy,
-        pulumi up, cdk deploy, sam deploy, serverless deploy, fly deploy, flyctl deploy, vercel deploy,
-        vercel --prod, netlify deploy, firebase deploy, wrangler deploy, gcloud app deploy,
-        gcloud run deploy""",
+        hatch publish, flit publish, mvn* deploy, mvn* * deploy, gradle* publish, gradle* * publish,
+        dotnet nuget push, docker push, podman push, kubectl apply, kubectl create, kubectl delete,
+        kubectl replace, kubectl rollout, helm install, helm upgrade, terraform apply, terraform destroy,
+        tofu apply, tofu destroy, pulumi up, cdk deploy, sam deploy, serverless deploy, fly deploy,
+        flyctl deploy, vercel deploy, vercel --prod, netlify deploy, firebase deploy, wrangler deploy,
+        gcloud app deploy, gcloud run deploy""",
     )
 )
 
@@ -37,6 +37,7 @@ _RISKY_OPTIONS = {
     "sed": r"-[a-zA-Z]*i|--in-place",
     "sort": r"-[a-zA-Z]*o|--output|--compress-program",
 }
+_HAS_SUBCOMMANDS = frozenset({"cargo", "docker", "gh", "git", "go", "kubectl", "npm", "pip", "pnpm", "uv", "yarn"})
 
 
 @dataclass(frozen=True)
@@ -136,16 +137,16 @@ def _ceilings(action: Action, script: Script, context: Context) -> Decision | No
 
 
 def _first_catch(patterns: Iterable[Pattern], action: Action, script: Script) -> Pattern | None:
-    unreadable = {program(part[0]) for part in script.commands if None in part[:3]}
     programs = {name for part in script.commands for name in (part[0], program(part[0]))}
     for pattern in patterns:
         if not pattern.tokens:
             return pattern
         verb = pattern.tokens[0]
-        if (script.opaque or verb in unreadable) and pattern.appears_in(action.subject):
-            return pattern
         relevant = action.type != "terminal" or verb in programs or verb.endswith("*")
         if relevant and any(map(pattern.catches, script.commands)):
+            return pattern
+        unsure = script.opaque or (relevant and any(map(pattern.could_catch, script.commands)))
+        if unsure and pattern.appears_in(action.subject):
             return pattern
     return None
 
@@ -177,4 +178,7 @@ def _remembered(action: Action, command: Command) -> tuple[str, ...]:
     verb, *rest = (word or "" for word in command[:3])
     if rest and (program(verb) in shell.SHELLS or re.fullmatch(r"python[\d.]*|node|ruby|perl", program(verb))):
         return (verb, *rest[: 2 if rest[0] == "-m" else 1])
-    return (verb, rest[0]) if rest and re.fullmatch(r"[a-z][\w:-]*", rest[0]) else (verb,)
+    if rest and re.fullmatch(r"[a-z][\w:-]*", rest[0]):
+        return (verb, rest[0])
+    # After an option there is no telling which word is the subcommand, and the verb alone would allow them all.
+    return tuple(word or "" for word in command) if program(verb) in _HAS_SUBCOMMANDS else (verb,)

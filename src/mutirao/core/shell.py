@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from itertools import takewhile
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -23,6 +24,7 @@ _WRAPPERS: dict[str, tuple[str, int]] = {
     "builtin": ("", 0),
     "busybox": ("", 0),
     "command": ("", 0),
+    "coproc": ("", 0),
     "doas": ("-u -C", 0),
     "env": ("-u -C --unset --chdir", 0),
     "exec": ("-a", 0),
@@ -45,7 +47,7 @@ _WRAPPERS: dict[str, tuple[str, int]] = {
     "pipx run": ("--spec", 0),
     "pnpm exec": ("", 0),
     "poetry run": ("", 0),
-    "uv run": ("--with --python --group --extra --project", 0),
+    "uv run": ("-p --with --python --group --extra --project --directory --package --env-file", 0),
 }
 _FIND_RUNS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -127,6 +129,8 @@ def _literal(word: Node) -> Word:
             return None
         if node.type == "word" and re.search(r"(?<!\\)[*?\[{]", _source(node)) and _source(word) != "{}":
             return None
+    if simple := re.fullmatch(r"""([^\s'"\\]+)|'([^']*)'""", _source(word)):  # shlex is slow on a long word
+        return simple[1] or simple[2]
     try:
         return "".join(shlex.split(_source(word)))
     except ValueError:
@@ -145,12 +149,13 @@ def _add(command: Command, script: Script, depth: int) -> None:
         _add_shell(arguments, script, depth)
     elif name in ("eval", "trap"):
         _add_text(arguments if name == "eval" else arguments[:1], script, depth)
-    elif name == "alias":
+    elif name == "alias" or (name in (".", "source") and None in arguments[:1]):
         script.opaque = True
     elif name == "find":
-        for index, word in enumerate(arguments):
+        words = iter(arguments)
+        for word in words:
             if word in _FIND_RUNS:
-                _add(arguments[index + 1 :], script, depth + 1)
+                _add(tuple(takewhile(lambda inner: inner not in (";", "+"), words)), script, depth + 1)
     elif name in _WRAPPERS:
         _add_wrapped(name, arguments, script, depth)
     elif arguments and (pair := f"{name} {arguments[0]}") in _WRAPPERS:

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+)
 
 
 def storable(text: str) -> str:
@@ -22,7 +24,7 @@ def without_colours(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that could redraw a terminal or reorder what a person reads."""
+    """Spell out the characters that could redraw a terminal, or hide or reorder what a person reads."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -35,7 +37,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 100) -> str:
-    line = " ".join(text[: limit * 8].split())
+    line = " ".join(text.split(maxsplit=limit)[:limit])
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

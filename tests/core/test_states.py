@@ -1,0 +1,36 @@
+from typing import get_args
+
+import pytest
+
+from mutirao.core.errors import UsageError
+from mutirao.core.states import ContainerState, check_container_move, check_image
+
+DIGEST = "@sha256:" + "0" * 64
+
+
+@pytest.mark.parametrize(
+    ("current", "targets"),
+    [
+        (None, {"provisioning"}),
+        ("provisioning", {"running", "failed", "removed"}),
+        ("running", {"stopped", "failed", "removed"}),
+        ("stopped", {"running", "failed", "removed"}),
+        ("failed", {"provisioning"}),
+        ("removed", {"provisioning"}),
+    ],
+)
+def test_a_container_moves_only_along_its_lifecycle(current, targets):
+    for target in targets:
+        check_container_move(current, target)
+    for target in set(get_args(ContainerState)) - targets:
+        with pytest.raises(UsageError, match=f"cannot become {target}"):
+            check_container_move(current, target)
+
+
+@pytest.mark.parametrize("name", ["python", "example.org:5000/team/app"])
+def test_an_image_needs_a_digest_or_a_tag_other_than_latest(name):
+    for pin in (":3.12-slim", DIGEST, ":latest" + DIGEST):
+        check_image(name + pin)
+    for loose in ("", ":", ":latest", "@sha256:abc", ":1 --privileged"):
+        with pytest.raises(UsageError, match="needs a digest"):
+            check_image(name + loose)
