@@ -115,4 +115,4 @@ def doctor(
         documents.show(found)
     else:
         Terminal().table([[marks[item.state], item.subject, item.detail] for item in found])
-    raise typer.Exit(any(item.state == "fault" for item in found))
+    raise typer.Exit(1 if any(item.state == "fault" for item in found) else 0)

@@ -23,15 +23,30 @@ for group in (running, looking, deciding, setting):
     app.add_typer(group.commands)
 
 
+def _complain(message: str) -> None:
+    print(f"mutirao: {' '.join(printable(message).splitlines())}", file=sys.stderr)
+
+
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # importing a provider makes that many objects, none of them garbage
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
     status: object = 0
     try:
-        app(prog_name="mutirao")
+        # Left to itself, Typer spends four lines on a mistake. With no arguments it shows the help.
+        status = app(prog_name="mutirao", standalone_mode=not sys.argv[1:]) or 0
     except SystemExit as request:
         status = request.code
+    except typer.TyperException as error:
+        command = context.command_path if (context := getattr(error, "ctx", None)) else "mutirao"
+        _complain(f"{error.format_message().removesuffix('.')}. See `{command} --help`.")
+        status = error.exit_code
+    except typer.Abort as error:  # Typer's wrapping of an EOFError
+        _complain(f"The input ended early: {error.__cause__}.")
+        status = 1
     except (MutiraoError, OSError) as error:
-        print(f"mutirao: {' '.join(printable(str(error)).splitlines())}", file=sys.stderr)
+        _complain(str(error))
         status = 2 if isinstance(error, UsageError) else 1
     try:
         sys.stdout.flush()

@@ -164,7 +164,7 @@ def _request(out: Terminal, approval: Approval) -> None:
     if approval.action is None:
         out.field("question", approval.reason, "bold")
         return
-    out.field(approval.action.type.replace("_", " ")[:9], approval.action.subject, "bold")
+    out.field(approval.action.type.replace("_", " "), approval.action.subject, "bold")
     for name, value in approval.action.details.items():
         out.field(name, value)
     out.field("because", approval.reason)

@@ -49,7 +49,7 @@ def run(
     """Give the team a task, and follow it to a reviewed branch."""
     from mutirao.cli import session
     from mutirao.service import intake
-    from mutirao.service.app import MAX_TEXT_BYTES
+    from mutirao.service.app import MAX_TEXT_BYTES, decode_input
     from mutirao.service.projects import Changes
 
     if task is None:
@@ -57,7 +57,7 @@ def run(
     if sandbox != "bubblewrap":
         raise UsageError(f"This version has no {sandbox} back end. Use --sandbox bubblewrap.")
     if task == "-":
-        task = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1).decode(errors="replace")
+        task = decode_input(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1))
     changes = Changes.read(
         setup=setup,
         check=check,

@@ -84,6 +84,8 @@ def container(
             [("observed", "dim"), str(observed.fault or "a sandbox can be started")],
         ]
     )
+    if action == "start" and not app.home.nudge():
+        out.line("No engine is running: start one with `mutirao work`.")
 
 
 @commands.command()

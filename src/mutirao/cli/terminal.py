@@ -39,7 +39,7 @@ class Terminal:
 
     def field(self, label: str, text: str, style: str = "") -> None:
         """A labelled value. Its later lines are indented, so none can pass for a line of ours."""
-        self.spans((f"  {label:<10}", "dim"), (text.replace("\n", "\n" + " " * 12), style))
+        self.spans((f"  {label:<9} ", "dim"), (text.replace("\n", "\n" + " " * 12), style))
 
     def table(self, rows: Sequence[Sequence[Span]]) -> None:
         cells = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]

@@ -1,9 +1,9 @@
 """Who is asking, of which home, and how they name things."""
 
+import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -11,7 +11,7 @@ from mutirao.core.actions import Role, has_role
 from mutirao.core.errors import Failed, UsageError
 from mutirao.core.text import listing, one_line, storable
 from mutirao.store.database import Database
-from mutirao.store.home import Home
+from mutirao.store.home import Home, absolute
 from mutirao.store.rows import Member, Project, Task
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
@@ -63,7 +63,7 @@ def starts_with(column: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[
 def find_project(tx: Transaction, repo: str | None) -> Project:
     """The one named, or the one that holds the current folder, or the only one."""
     projects = tx.select(Project, order="name")
-    folder = Path(repo or ".").expanduser().resolve()
+    folder = absolute(repo or ".", "The repository")
     matches = [p for p in projects if p.source == (repo or "").rstrip("/") or folder.is_relative_to(p.source)]
     if matches:
         return max(matches, key=lambda project: len(project.source))
@@ -72,6 +72,13 @@ def find_project(tx: Transaction, repo: str | None) -> Project:
     if repo is None and projects:
         raise UsageError(f"Say which project with --repo: {listing(project.source for project in projects)}.")
     raise UsageError(f"{repo or 'This folder'} is not a project yet. Give it a task with `mutirao run`.")
+
+
+def decode_input(data: bytes) -> str:
+    """Windows saves text as UTF-16, with a mark that says so."""
+    if len(data) <= MAX_TEXT_BYTES and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    return data.decode(errors="replace")
 
 
 def checked_text(text: str, what: str) -> str:

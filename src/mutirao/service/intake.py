@@ -10,7 +10,7 @@ from mutirao.core import events as ev
 from mutirao.core.errors import UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import check_image
-from mutirao.core.text import one_line
+from mutirao.core.text import one_line, storable
 from mutirao.repo.upstream import Local
 from mutirao.service import containers, projects
 from mutirao.service.app import App, checked_text
@@ -63,7 +63,8 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         notes.append("Your uncommitted changes are left alone, and agents do not see them.")
 
     with app.db.write() as tx:
-        actor = app.require(tx, project.id, "developer")
+        raises_limits = (request.max_steps or 0) > budgets.TASK_STEPS or request.budget_usd is not None
+        actor = app.require(tx, project.id, "owner" if raises_limits else "developer")
         session = tx.insert(Session(project_id=project.id, opened_by=app.person, models=request.models))
         tx.insert(Budget(project_id=project.id, scope=f"session:{session.id}", max_usd=request.budget_usd))
         tx.emit(actor, ev.SessionOpened(session.id))
@@ -99,16 +100,17 @@ def _new_task_id(tx: Transaction, title: str) -> str:
 
 
 def choose_models(default: str | None, by_role: dict[str, str]) -> ModelChoice:
-    if not default:
+    if not (default := (default or "").strip()):
         raise UsageError(
             "No model is set. Pass --model or set MUTIRAO_MODEL, with the provider's key: anthropic:NAME and "
             "ANTHROPIC_API_KEY, openai:NAME and OPENAI_API_KEY, google:NAME and GOOGLE_API_KEY, openrouter:NAME and "
             "OPENROUTER_API_KEY, or ollama:NAME with none."
         )
     known = ("developer", "qa", "qa-automation", "qa-performance-security")
-    for role in by_role:
-        if role not in known:
-            raise UsageError(
-                f"There is no role {role!r}. Write --role-model ROLE=MODEL with one of {', '.join(known)}."
-            )
-    return ModelChoice(default=default.strip(), by_role=by_role)
+    for role, name in by_role.items():
+        if role not in known or not name:
+            problem = f"{role} is given no model" if role in known else f"There is no role {role!r}"
+            raise UsageError(f"{problem}. Write --role-model ROLE=MODEL with one of {', '.join(known)}.")
+    if any(storable(name) != name for name in (default, *by_role.values())):
+        raise UsageError("A model's name holds bytes that are not text.")
+    return ModelChoice(default=default, by_role=by_role)

@@ -19,7 +19,7 @@ from mutirao.store.home import read_permissions
 from mutirao.store.rows import AutonomyRule, Member, Project, new_id
 from mutirao.store.tables import autonomy, projects
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import bases
+from mutirao.team import bases, names
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -90,20 +90,22 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
         changed = [name for name, value in vars(settings).items() if value != getattr(project.settings, name)]
         if changes.permissions is None:
             folder.permissions()  # a file that was edited by hand must be refused now, not in the night
-        if changed or changes.permissions is not None:
-            app.require(tx, project.id, "owner")
-            if settings.parallel > project.settings.parallel:
-                decided = authorize_person(tx, actor, folder, Action("raise_parallelism", str(settings.parallel)))
-                if isinstance(decided, Denied):
-                    raise decided
+            if not changed:
+                return project
+        app.require(tx, project.id, "owner")
+        decided = None
+        if settings.parallel > project.settings.parallel:
+            decided = authorize_person(tx, actor, folder, Action("raise_parallelism", str(settings.parallel)))
+        if not isinstance(decided, Denied):
+            if decided:
                 tx.emit(actor, ev.ActionExecuted(decided, ok=True))
             if changes.permissions is not None:
                 folder.save_permissions(changes.permissions)
                 changed.append("permissions")
             tx.emit(actor, ev.ProjectConfigured(tuple(changed)))
             tx.wakes = True
-            project = tx.update(project, settings=settings)
-    return project
+            return tx.update(project, settings=settings)
+    raise decided
 
 
 def _create(tx: Transaction, app: App, source: str) -> Project:
@@ -123,6 +125,9 @@ async def survey(app: App, project: Project, head: Head) -> bases.Survey:
 
 def set_autonomy(app: App, repo: str | None, agent: str, action_type: str, verdict: Verdict | None) -> None:
     """A verdict of None removes the rule."""
+    others = (*names.REVIEWERS, names.GATES, names.SETUP)
+    if agent not in others and not re.fullmatch(r"dev-[1-9][0-9]*", agent):
+        raise UsageError(f"There is no agent {agent!r}. They are dev-1, dev-2 and so on, {listing(others)}.")
     if action_type not in ("*", *get_args(ActionType)):
         raise UsageError(f"{action_type!r} is not one of {listing(('*', *get_args(ActionType)), 20)}.")
     with app.db.write() as tx:

@@ -12,6 +12,7 @@ from mutirao.store import budgets, runs
 from mutirao.store.rows import Budget, Project, RunRow, Task
 from mutirao.store.tables import runs as run_table
 from mutirao.store.tables import tasks
+from mutirao.store.transaction import Transaction
 
 
 def overview(app: App, name: str | None) -> list[tuple[str, Budget]]:
@@ -52,21 +53,23 @@ def set_limits(
             changes.append((tx.get(Budget, project.id, f"session:{task.session_id}"), {"max_usd": run_usd}))
         if day_usd is not None:
             changes.append((budgets.open_day(tx, project.id), {"max_usd": day_usd}))
-            tx.update(project, settings=replace(project.settings, daily_usd=day_usd))
-        for budget, limits in changes:
-            action = Action("raise_budget", budget.scope, {limit: str(value) for limit, value in limits.items()})
-            decided = authorize_person(tx, actor, app.home.folder(project.id), action)
-            if isinstance(decided, Denied):
-                raise decided
-            tx.update(budget, **limits)
-            tx.emit(actor, ev.BudgetSet(budget.scope, limits), ev.ActionExecuted(decided, ok=True))
+        details = {f"{row.scope} {limit}": str(value) for row, limits in changes for limit, value in limits.items()}
+        action = Action("raise_budget", " ".join(budget.scope for budget, _ in changes), details)
+        decided = authorize_person(tx, actor, app.home.folder(project.id), action)
+        if not isinstance(decided, Denied):
+            if day_usd is not None:
+                tx.update(project, settings=replace(project.settings, daily_usd=day_usd))
+            for budget, limits in changes:
+                tx.update(budget, **limits)
+                tx.emit(actor, ev.BudgetSet(budget.scope, limits))
+            tx.emit(actor, ev.ActionExecuted(decided, ok=True))
+            return _wake_affordable(tx, app, project)
+    raise decided
 
-        paused = (
-            run_table.c.project_id == project.id,
-            run_table.c.state == "waiting",
-            run_table.c.waiting_for == "budget",
-        )
-        freed = [run for run in tx.select(RunRow, *paused) if not budgets.exhausted(tx, run)]
-        for run in freed:
-            runs.wake(tx, run, app.person)
+
+def _wake_affordable(tx: Transaction, app: App, project: Project) -> int:
+    paused = run_table.c.project_id == project.id, run_table.c.state == "waiting", run_table.c.waiting_for == "budget"
+    freed = [run for run in tx.select(RunRow, *paused) if not budgets.exhausted(tx, run)]
+    for run in freed:
+        runs.wake(tx, run, app.person)
     return len(freed)

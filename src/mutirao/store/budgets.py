@@ -1,10 +1,12 @@
 """What has been spent, and whether the next model call may be made."""
 
+import math
 from datetime import date
 
 import sqlalchemy as sa
 
 from mutirao.core.conversation import Usage
+from mutirao.core.text import count
 from mutirao.store.rows import Budget, Project, RunRow
 from mutirao.store.tables import budgets
 from mutirao.store.transaction import Transaction
@@ -68,9 +70,10 @@ def exhausted(tx: Transaction, run: RunRow) -> str | None:
     task, session, day = rows["task"], rows["session"], rows.get("day")
     command = f"mutirao budget {run.task_id}"
     if task.steps >= task.max_steps:
-        return f"The task has used its {task.max_steps} steps. Raise that with `{command} --steps {task.steps * 2}`."
+        steps, more = count(task.max_steps, "step"), max(10, task.steps * 2)
+        return f"The task has used its {steps}. Raise that with `{command} --steps {more}`."
     if task.usd >= task.max_usd:
-        return f"The task has spent its ${task.max_usd:.2f}. Raise that with `{command} --usd {task.usd * 2:.2f}`."
+        return f"The task has spent its ${task.max_usd:.2f}. Raise that with `{command} --usd {_more(task.usd)}`."
     if task.unpriced_tokens >= task.max_tokens:
         return (
             f"The task has used its {task.max_tokens:,} tokens of unknown price. "
@@ -78,7 +81,15 @@ def exhausted(tx: Transaction, run: RunRow) -> str | None:
         )
     if session.max_usd is not None:
         if session.usd >= session.max_usd:
-            return f"This run has spent its ${session.max_usd:.2f}. Raise that with `{command} --run USD`."
+            more = _more(session.usd)
+            return f"This run has spent its ${session.max_usd:.2f}. Raise that with `{command} --run {more}`."
     elif day and day.usd >= day.max_usd:
-        return f"The project has spent today's ${day.max_usd:.2f}. Raise that with `{command} --day USD`."
+        return (
+            f"The project has spent today's ${day.max_usd:.2f}. "
+            f"Raise that with `{command} --day {_more(day.usd)}`, or resume the task tomorrow."
+        )
     return None
+
+
+def _more(spent: float) -> int:
+    return max(1, math.ceil(spent * 2))

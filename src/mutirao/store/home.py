@@ -30,7 +30,7 @@ class Home:
 
             root = user_data_dir("mutirao")
         return cls(
-            root=Path(root).expanduser().resolve(),
+            root=absolute(root, "MUTIRAO_HOME"),
             database_url=os.environ.get("MUTIRAO_DATABASE_URL") or None,
             model_timeout=_number("MUTIRAO_MODEL_TIMEOUT", 600),
             context_window=_number("MUTIRAO_CONTEXT_WINDOW", 0) or None,
@@ -74,6 +74,13 @@ class Home:
             except BlockingIOError:
                 held = False
             yield held
+
+
+def absolute(path: str, what: str) -> Path:
+    try:
+        return Path(path).expanduser().resolve()
+    except RuntimeError:  # a ~ before an unknown user, or a loop of links
+        raise UsageError(f"{what} is {path!r}, which leads to no folder.") from None
 
 
 def _number(variable: str, default: int) -> int:
