@@ -4,10 +4,13 @@ import codecs
 import re
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import islice
 
 from mutirao.core.text import listing
 
 _MAX_LINE = 2000
+_MAX_PLACES = 10_000
+_MAX_ADDED = 8 << 20
 
 
 class EditRefused(Exception):
@@ -45,20 +48,23 @@ def numbered(lines: list[str], first: int) -> list[str]:
 def replace(content: bytes, old: str, new: str, *, everywhere: bool = False) -> Edit:
     if not old:
         raise EditRefused("`old` is empty. Quote the text to replace, or use write_file for a new file.")
-    if old == new:
-        raise EditRefused("`old` and `new` are the same, so there is nothing to change.")
+    if old.replace("\r\n", "\n") == new.replace("\r\n", "\n"):
+        raise EditRefused("`old` and `new` are the same, line endings aside, so there is nothing to change.")
     codec = _codec(content)
     text = content.decode(*codec)
     pattern = r"\r?\n".join(map(re.escape, re.split(r"\r?\n", old)))
-    matches = list(re.finditer(pattern, text))
+    matches = list(islice(re.finditer(pattern, text), _MAX_PLACES + 1))
     if not matches:
         raise EditRefused(_not_found(lines_of(content) or [], old))
+    if len(matches) > _MAX_PLACES or (everywhere and len(matches) * len(new) > _MAX_ADDED):
+        raise EditRefused("`old` occurs so often that the edit is too large. Quote more, or use sed in the terminal.")
     overlapping = re.compile(pattern).search(text, matches[0].start() + 1 + matches[0][0].startswith("\r\n"))
     if overlapping and not everywhere:
         places = matches if len(matches) > 1 else [matches[0], overlapping]
         lines = [str(text.count("\n", 0, place.start()) + 1) for place in places[:10]]
+        later = " and later" if len(places) > len(lines) else ""
         raise EditRefused(
-            f"`old` occurs {len(places)} times, at lines {listing(lines, 10)}. "
+            f"`old` occurs {len(places)} times, at lines {listing(lines, 10)}{later}. "
             "Include more of the surrounding text to pick one, or set replace_all."
         )
 

@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass, field
 
 from mutirao.core.actions import Decision
-from mutirao.core.permissions import Permissions
+from mutirao.core.permissions import Pattern, Permissions
 
 _NAME = re.compile(r"([a-z0-9_-]{1,63}\.){0,20}[a-z0-9_-]{1,63}")
 _NUMERIC = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")  # resolvers read 2130706433 and 0x7f.1 as addresses
+_BRACKETED = re.compile(r"^\[(.*:.*)\]")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 # Cloud metadata services that live outside the link-local ranges.
 _METADATA = frozenset(map(ipaddress.ip_address, ("fd00:ec2::254", "100.100.100.200", "168.63.129.16")))
@@ -24,7 +25,7 @@ class Egress:
         """Asked before resolving, since a DNS query would already carry data out."""
         target = f"{host}:{port}"
         for pattern in self.permissions.of("deny", "network"):
-            if pattern.catches((target,)):
+            if _bare(pattern).catches((target,)):
                 return Decision("deny", f"permissions: deny {pattern}")
         if self._listed(target):
             return self._unless_asking(target, Decision("allow", f"permissions: allow Network({target})"))
@@ -48,10 +49,15 @@ class Egress:
         return not (local or address in _METADATA) or self._listed(f"{host}:{port}")
 
     def _listed(self, target: str) -> bool:
-        return any(pattern.tokens == (target,) for pattern in self.permissions.of("allow", "network"))
+        return any(_bare(pattern).tokens == (target,) for pattern in self.permissions.of("allow", "network"))
 
     def _unless_asking(self, target: str, allowed: Decision) -> Decision:
         for pattern in self.permissions.of("ask", "network"):
-            if target not in self.hosts and pattern.catches((target,)):
+            if target not in self.hosts and _bare(pattern).catches((target,)):
                 return Decision("ask", f"permissions: ask {pattern}")
         return allowed
+
+
+def _bare(pattern: Pattern) -> Pattern:
+    """People write an IPv6 address in brackets, and the proxy names it without."""
+    return Pattern(pattern.type, tuple(_BRACKETED.sub(r"\1", token) for token in pattern.tokens))

@@ -66,6 +66,8 @@ class Jail:
         self.toolchains = toolchains(spec.private)
         for name, content in _GENERATED.items():
             (runtime / name).write_text(content)
+        (runtime / "stub").write_text("#!/bin/sh\n")
+        (runtime / "stub").chmod(0o755)
         command = [_executable(), *_arguments(spec, runtime, self.toolchains)]
         self.limits = limits.impose(runtime.name, spec.resources)
         self.socket, inside = socket.socketpair()
@@ -150,11 +152,17 @@ def _arguments(spec: Spec, runtime: Path, host: Toolchains) -> list[str]:
     arguments += ["--proc", "/proc", "--dev", "/dev", "--dir", "/var", "--symlink", "/tmp", "/var/tmp"]
     for name, target in (("tmp", "/tmp"), ("home", HOME), ("workspace", WORKSPACE)):
         arguments += ["--bind", str(spec.folder / name), target]
-    for mount in host.mounts:
-        link = mount.is_symlink() and any(mount.resolve().is_relative_to(root) for root in host.mounts)
-        arguments += ["--symlink", str(mount.resolve()), str(mount)] if link else ["--ro-bind", str(mount), str(mount)]
+    for mount in sorted({*host.mounts, *host.masks}):  # outermost first, as either kind can hold the other
+        if mount in host.masks:
+            arguments += ["--tmpfs", str(mount)]
+        elif mount.is_symlink() and any(mount.resolve().is_relative_to(root) for root in host.mounts):
+            arguments += ["--symlink", str(mount.resolve()), str(mount)]
+        else:
+            arguments += ["--ro-bind", str(mount), str(mount)]
     for mask in host.masks:
-        arguments += ["--tmpfs", str(mask), "--remount-ro", str(mask)]
+        arguments += ["--remount-ro", str(mask)]
+    for program in host.stubs:
+        arguments += ["--ro-bind", str(runtime / "stub"), str(program)]
     for name in _GENERATED:
         arguments += ["--ro-bind", str(runtime / name), f"/etc/{name}"]
     if spec.git_objects:

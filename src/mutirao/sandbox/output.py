@@ -30,6 +30,10 @@ class Output:
         """All of it, unless it outgrew what is kept."""
         return bytes(self._head + self._tail) if self._size <= self._keep else None
 
+    @property
+    def log(self) -> Path | None:
+        return self._log_path if self._log else None
+
     def drain(self) -> None:
         for _ in range(_PIPE_READS):
             if self.ended.is_set() or not self._read():

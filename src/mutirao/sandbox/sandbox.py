@@ -8,18 +8,19 @@ import asyncio
 import os
 import secrets
 import shutil
-from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
 
+from mutirao.core.errors import Failed
 from mutirao.sandbox.bubblewrap import CHANNEL, HOME, PROXY_PORT, WORKSPACE, Jail, Spec, kill_sandbox
 from mutirao.sandbox.output import Output
 from mutirao.sandbox.proxy import Proxy
 
 OUTPUT_BYTES = 16_000
 _KEPT_LOGS = 16
+_SECONDS_TO_KILL = 3
 _PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
 _ENVIRONMENT = {
     "HOME": HOME,
@@ -50,21 +51,22 @@ _PROJECT_PATH = (f"{WORKSPACE}/.venv/bin", f"{WORKSPACE}/node_modules/.bin", f"{
 # Each command gets its number as its limit on file locks. Linux ignores that limit and every descendant
 # inherits it, so it marks what to kill even after a process has left its group.
 # Commands run in the foreground, since `&` would make them ignore SIGINT; a second shell does the killing.
+# The project's variables are set in this same shell, hence the odd names.
 _SUPERVISOR = rf"""
 exec 2>/dev/null
 PATH=/usr/bin:/bin
 export PATH
-setsid=$(command -v setsid) grep=$(command -v grep) shell=$(command -v bash || command -v sh)
-if ulimit -x >/dev/null; then locks=-x processes=-u; else locks=-w processes=-p; fi
+__setsid=$(command -v setsid) __grep=$(command -v grep) __shell=$(command -v bash || command -v sh)
+if ulimit -x >/dev/null; then __locks=-x __processes=-u; else __locks=-w __processes=-p; fi
 run() {{
-    (ulimit $locks $1; cd {WORKSPACE}; exec $setsid $2 $shell {CHANNEL}/$1.sh) </dev/null >{CHANNEL}/$1.out 2>&1
+    (ulimit $__locks $1; cd {WORKSPACE}; exec $__setsid $2 $__shell {CHANNEL}/$1.sh) </dev/null >{CHANNEL}/$1.out 2>&1
     echo $?
 }}
 kill_marked() {{
     for _ in 1 2 3 4 5; do
-        for file in $($grep -ls "^Max file locks  *[0-9]*  *$1 " /proc/[0-9]*/limits); do
-            file=${{file#/proc/}}
-            kill -9 "${{file%/limits}}"
+        for __file in $($__grep -ls "^Max file locks  *[0-9]*  *$1 " /proc/[0-9]*/limits); do
+            __file=${{__file#/proc/}}
+            kill -9 "${{__file%/limits}}"
         done
     done
 }}
@@ -105,8 +107,9 @@ class Sandbox:
         self._jail: Jail | None = None
         self._killer: int | None = None
         self._number = 0
+        self.limits: dict[str, str] = {}
         self._outputs: list[Output] = []
-        self._logs: deque[Path] = deque()
+        self._logs: list[Path] = []
 
     async def start(self) -> None:
         try:
@@ -120,9 +123,11 @@ class Sandbox:
             # Values travel on the socket, where no process list shows them.
             script = _SUPERVISOR + "".join(f"export {name}={quote(value)}\n" for name, value in env.items())
             if jail.limits.applied.get("pids") == "a resource limit":
-                script += f"ulimit $processes {self.spec.resources.processes}\n"
+                script += f"ulimit $__processes {self.spec.resources.processes}\n"
             self.limits = jail.limits.applied
             self.alive = await self._ask(script + "echo 0") == 0
+            if not self.alive:
+                raise Failed("infra", "The sandbox stopped as it started.", "Run `mutirao doctor`, and check --env.")
         except BaseException:
             await self.close()
             raise
@@ -141,6 +146,8 @@ class Sandbox:
         shutil.rmtree(self._runtime, ignore_errors=True)
 
     async def run(self, command: str, timeout: float, *, keep: int = OUTPUT_BYTES) -> Result:
+        if not self.alive:
+            return Result(None, "")
         number, output = self._stage(command, keep)
         timed_out = False
         try:
@@ -150,17 +157,22 @@ class Sandbox:
             timed_out, status = True, None
             await self._kill_foreground(number)
         output.drain()
-        data, text = output.data, output.take()
+        data, text = output.data, output.take().replace(f"{CHANNEL}/{number}.sh:", "bash:")
         output.ignore_the_rest()
         self._unstage(number)
         if status is None and not timed_out:
             await self.close()
         return Result(status, text, timed_out, data)
 
-    async def start_process(self, command: str) -> Process:
+    async def start_process(self, command: str) -> Process | None:
+        """None if the sandbox has stopped."""
+        if not self.alive:
+            return None
         script = f'"${{BASH:-sh}}" -c {quote(command)}\necho "[exited with status $?]"'
         number, output = self._stage(script, OUTPUT_BYTES)
-        await self._ask(f"run {number} $setsid")  # setsid forks, and so returns, when run by itself
+        if await self._ask(f"run {number} $__setsid") is None:  # setsid forks, and so returns, when run by itself
+            await self.close()
+            return None
         self.processes[number] = Process(number, command, output)
         return self.processes[number]
 
@@ -172,7 +184,7 @@ class Sandbox:
     async def read(self, path: str, limit: int) -> bytes | None:
         """A file's bytes, or None where nothing has that name."""
         script = (
-            f'f={quote(path)}; [ -e "$f" ] || exit 44; [ -d "$f" ] && exit 45; [ -f "$f" ] || exit 46\n'
+            f'f={quote(_located(path))}; [ -e "$f" ] || exit 44; [ -d "$f" ] && exit 45; [ -f "$f" ] || exit 46\n'
             f'exec head -c {limit + 1} <"$f"'
         )
         result = await self.run(script, 60, keep=limit + 1)
@@ -187,15 +199,19 @@ class Sandbox:
 
     async def write(self, path: str, content: bytes) -> None:
         """Replace a file in one step, keeping its mode, so that a crash never leaves half of it."""
-        (self._io / "content").write_bytes(content)
-        script = f"""set -e; f={quote(path if path.startswith("/") else f"./{path}")}
-            if [ -L "$f" ]; then f=$(readlink -f "$f"); fi
-            if [ -d "$f" ]; then echo "it is a directory"; exit 1; fi
+        if self.alive:
+            (self._io / "content").write_bytes(content)
+        script = f"""set -e; f={quote(_located(path))}
+            if [ -L "$f" ]; then f=$(readlink -m "$f"); fi
+            if [ -d "$f" ] || [ -z "${{f##*/}}" ]; then echo "it is a directory"; exit 1; fi
             [ -d "${{f%/*}}/" ] || mkdir -p "${{f%/*}}"
             draft="${{f%/*}}/.mutirao-draft"; trap '[ ! -e "$draft" ] || rm -f "$draft"' EXIT
             if [ -e "$draft" ]; then rm -f "$draft"; fi
             if [ -f "$f" ]; then cp -p "$f" "$draft"; fi
-            cat {CHANNEL}/content >"$draft"; mv -f "$draft" "$f" """
+            if [ -f "$f" ] && [ ! -w "$draft" ]; then chmod u+w "$draft"; protected=1; else protected=; fi
+            cat {CHANNEL}/content >"$draft"
+            if [ "$protected" ]; then chmod u-w "$draft"; fi
+            mv -f "$draft" "$f" """
         result = await self.run(script, 60)
         if not result.ok:
             raise FileError(_complaint(result))
@@ -204,16 +220,15 @@ class Sandbox:
         number = self._number = self._number + 1
         (self._io / f"{number}.sh").write_bytes(script.encode())
         output = Output(self._io / f"{number}.out", self._io / f"{number}.log", f"{CHANNEL}/{number}.log", keep)
+        self._logs += [other.log for other in self._outputs if other.ended.is_set() and other.log]
         self._outputs = [*(other for other in self._outputs if not other.ended.is_set()), output]
+        while len(self._logs) >= _KEPT_LOGS:
+            self._logs.pop(0).unlink(missing_ok=True)
         return number, output
 
     def _unstage(self, number: int) -> None:
         for suffix in ("sh", "out"):
             (self._io / f"{number}.{suffix}").unlink(missing_ok=True)
-        if (log := self._io / f"{number}.log").exists():
-            self._logs.append(log)
-            if len(self._logs) > _KEPT_LOGS:
-                self._logs.popleft().unlink()
 
     async def _ask(self, line: str) -> int | None:
         """Have the supervisor run a line, and return the status that it prints; None if it has died."""
@@ -227,18 +242,42 @@ class Sandbox:
         return None
 
     async def _kill_foreground(self, number: int) -> None:
-        assert self._killer is not None
+        idle = asyncio.create_task(self._sweep(number))
         try:
-            async with asyncio.timeout(3):
-                os.write(self._killer, f"{number}\n".encode())
-                await self._ask("")
-                await self._ask(f"kill_marked {number}; echo 0")
-        except (TimeoutError, OSError):
+            async with asyncio.timeout(_SECONDS_TO_KILL):
+                while not idle.done() and self._killer is not None:  # again, as the command may not have begun yet
+                    os.write(self._killer, f"{number}\n".encode())
+                    await asyncio.wait([idle], timeout=0.1)
+                await idle
+        except OSError:  # a timeout too
+            idle.cancel()
+            await asyncio.gather(idle, return_exceptions=True)
             await self.close()  # the kill that nothing survives
+        finally:
+            idle.cancel()
+
+    async def _sweep(self, number: int) -> None:
+        """Kill what a command left. Its status may have been read and lost, so read up to a mark instead."""
+        if self._jail is None:
+            return
+        loop, channel, answer = asyncio.get_running_loop(), self._jail.socket, b""
+        await loop.sock_sendall(channel, f"kill_marked {number}; printf .\n".encode())
+        while b"." not in answer:
+            if not (answer := await loop.sock_recv(channel, 64)):
+                raise ConnectionResetError
+
+
+def _located(path: str) -> str:
+    """As a shell would read it, and never like an option."""
+    if path.startswith("~/"):
+        return HOME + path[1:]
+    return path if path.startswith("/") else f"./{path}"
 
 
 def _complaint(result: Result) -> str:
-    return result.output.strip().rpartition(": ")[2] or "the sandbox stopped"
+    if result.exit_code is None:
+        return "it took too long" if result.timed_out else "the sandbox stopped"
+    return result.output.strip().rpartition(": ")[2] or f"status {result.exit_code}"
 
 
 async def kill_leftovers(folder: Path) -> None:

@@ -32,6 +32,7 @@ _PLAIN_VARIABLES = """PIP_INDEX_URL PIP_EXTRA_INDEX_URL UV_INDEX_URL UV_DEFAULT_
 class Toolchains:
     mounts: tuple[Path, ...]
     masks: tuple[Path, ...]  # private folders that lie inside a mount
+    stubs: tuple[Path, ...]  # programs to replace with one that does nothing
     path: tuple[str, ...]
     env: dict[str, str]
     python: Path  # the engine's own interpreter, which is always in view
@@ -46,9 +47,15 @@ def discover(environ: Mapping[str, str], private: Iterable[Path]) -> Toolchains:
     # A URL with a password in it is a credential, and those never reach an agent.
     env = {name: environ[name] for name in _PLAIN_VARIABLES.split() if "@" not in environ.get(name, "@")}
     path: list[str] = []
+    # As in /usr/home/me. The "home" of a service account can be a folder of the system's programs.
+    home_is_masked = home.is_dir() and _inside(home.parent, _SYSTEM) and str(home) not in _SYSTEM_PATH
 
     def in_private(folder: Path) -> bool:
         return any(folder.resolve().is_relative_to(secret) for secret in private)
+
+    def shown_by(path: Path, roots: Iterable[Path]) -> bool:
+        masked = home_is_masked and path.is_relative_to(home)
+        return _inside(path, (root for root in roots if not (masked and home.is_relative_to(root))))
 
     def add_installation(bin_folder: Path) -> None:
         prefix = bin_folder.parent
@@ -67,11 +74,11 @@ def discover(environ: Mapping[str, str], private: Iterable[Path]) -> Toolchains:
             continue  # an activated virtual environment belongs to some other project
         tools = [entry / tool for tool in _TOOLS.split() if os.access(entry / tool, os.X_OK)]
         for folder in dict.fromkeys([entry, *(tool.resolve().parent for tool in tools)] if tools else []):
-            if not _inside(folder, _SYSTEM) and not in_private(folder):
+            if not shown_by(folder, _SYSTEM) and not in_private(folder):
                 add_installation(folder)
         if tools:
             path.append(str(entry))
-    if not _inside(python, _SYSTEM):
+    if not shown_by(python, _SYSTEM):
         mounts += [Path(sys.base_prefix).resolve() / "lib", python]
         add_installation(python.parent)
     if (rustup := Path(environ.get("RUSTUP_HOME") or home / ".rustup")).is_dir():
@@ -84,11 +91,15 @@ def discover(environ: Mapping[str, str], private: Iterable[Path]) -> Toolchains:
 
     roots: list[Path] = []
     for mount in sorted({mount for mount in mounts if mount.exists()}):
-        if not _inside(mount, roots) and not home.is_relative_to(mount):
+        if not shown_by(mount, roots) and (mount in _SYSTEM or not home.is_relative_to(mount)):
             roots.append(mount)
-    masks = [folder for folder in private if folder.is_dir() and _inside(folder, roots)]
+    masks = [folder for folder in private if folder.is_dir() and shown_by(folder, roots)]
+    masks += [home] if home_is_masked else []
+    # These run after each `pip install` or `gem install`, and would fail it on finding the shims read-only.
+    rehashers = (root / "libexec" / f"{root.name[1:]}-rehash" for root in roots if root.name in _VERSION_MANAGERS)
+    stubs = [program for program in rehashers if program.is_file() and not program.is_symlink()]
     path = list(dict.fromkeys([*path, *_SYSTEM_PATH, str(python.parent)]))
-    return Toolchains(tuple(roots), tuple(masks), tuple(path), env, python)
+    return Toolchains(tuple(roots), tuple(masks), tuple(stubs), tuple(path), env, python)
 
 
 def _companions(folder: Path) -> list[str]:

@@ -1,11 +1,14 @@
 """Reading, searching and changing files. All of it happens inside the sandbox."""
 
 import hashlib
+import re
 import shlex
+from fnmatch import fnmatchcase
 
 from pydantic import Field
 
 from mutirao.actions.workspace import Workspace
+from mutirao.agent.tools.shell import STOPPED
 from mutirao.agent.tools.tool import Answer, Tool, ToolError
 from mutirao.core import edits
 from mutirao.core.text import count
@@ -15,6 +18,8 @@ MAX_FILE_BYTES = 8 << 20
 _PAGE_LINES = 1000
 _PAGE_CHARACTERS = 40_000
 _MAX_MATCHES = 200
+_MAX_LINES = 5000
+_GIT = "git -c core.quotePath=false"
 
 
 async def _read(workspace: Workspace, path: str) -> bytes:
@@ -79,28 +84,53 @@ class Search(Tool):
     context: int | None = Field(None, ge=0, le=20, description="Lines to show around each match.")
 
     async def run(self, workspace: Workspace) -> Answer:
-        folder = (self.path or ".").rstrip("/") or "/"
-        scope = shlex.quote(f":(glob){folder}/**/{self.glob}" if self.glob else folder)
-        files = f"git -c core.quotePath=false ls-files --cached --others --exclude-standard -- {scope}"
-        command = files
+        scope = shlex.join(self._pathspecs())
+        command = _list_files(scope)
         if self.pattern:
             options = f"--untracked -nIP -C {self.context or 0} -e {shlex.quote(self.pattern)}"
-            command = f"git -c core.quotePath=false grep {options} -- {scope}"
-        result = await workspace.sandbox.run(f"{command} 2>&1 | head -n 5000 | cut -b -300", 60, keep=2 << 20)
-        lines = [line for line in result.output.splitlines() if self.context or line != "--"]
-        if not result.ok or (lines and lines[0].startswith("fatal: ")):
-            raise ToolError(f"The search failed: {lines[0] if lines else 'it timed out'}")
+            command = f"{_GIT} grep {options} -- {scope}"
+        lines = [line for line in await _search(workspace, command) if self.context or line != "--"]
         if len(lines) > _MAX_MATCHES:
-            more = f"{len(lines) - _MAX_MATCHES:,}{' or' if len(lines) == 5000 else ''} more"
+            more = f"{len(lines) - _MAX_MATCHES:,}{' or' if len(lines) == _MAX_LINES else ''} more"
             lines[_MAX_MATCHES:] = [f"[{more} lines. Narrow the pattern, path or glob.]"]
         if lines:
             return Answer("\n".join(lines))
-        searched = (await workspace.sandbox.run(f"{files} | wc -l", 60)).output.strip()
-        if searched != "0":
-            return Answer(f"No matches in {searched} files.")
-        if self.glob or folder not in (".", "/workspace"):
+        totals = await _search(workspace, f"{_list_files(scope)} | wc -l; {_list_files('.')} | wc -l")
+        if totals[-2] != "0":
+            return Answer(f"No matches in {count(int(totals[-2]), 'file')}.")
+        if totals[-1] != "0" or self.path not in (None, "", ".", "./", "/workspace"):
             return Answer("No files have that path or name, other than any that git ignores.")
         return Answer("The repository is empty: it has no files yet.")
+
+    def _pathspecs(self) -> list[str]:
+        folder = (self.path or ".").rstrip("/") or "/"
+        if not self.glob:
+            return [folder]
+        globs = [self.glob.removeprefix("/workspace/").removeprefix("./")]
+        if braces := re.fullmatch(r"(.*)\{(.*,.*)\}(.*)", globs[0]):  # git knows no *.{js,ts}
+            globs = [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
+        name = folder.rpartition("/")[2]
+        if "." in name[1:] and any(fnmatchcase(name, glob) for glob in globs):
+            return [folder]  # it is itself a file of that kind
+        literal = re.sub(r"([][*?\\])", r"\\\1", folder)
+        return [f":(glob){literal}/**/{glob}" for glob in globs]
+
+
+def _list_files(scope: str) -> str:
+    """The index still lists a deleted file, so those are listed twice and dropped."""
+    files = f"{_GIT} ls-files --cached --others --exclude-standard -- {scope} && {_GIT} ls-files --deleted -- {scope}"
+    return f"{{ {files}; }} | sort | uniq -u"
+
+
+async def _search(workspace: Workspace, command: str) -> list[str]:
+    script = f"{{ {command}; }} 2>&1 | head -n {_MAX_LINES} | cut -b -300"
+    result = await workspace.sandbox.run(script, 60, keep=2 << 20)
+    lines = result.output.removesuffix("\n").replace("\r\n", "\n").split("\n") if result.output else []
+    if result.exit_code is None:
+        raise ToolError(f"The search failed: {'it timed out' if result.timed_out else STOPPED}.")
+    if not result.ok or (lines and lines[0].startswith("fatal: ")):
+        raise ToolError(f"The search failed: {''.join(lines[:1])}")
+    return lines
 
 
 class WriteFile(Tool):

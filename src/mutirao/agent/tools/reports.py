@@ -9,6 +9,7 @@ from mutirao.agent.tools.tool import Answer, Arguments, Tool
 from mutirao.core import events as ev
 from mutirao.core.conversation import PlanStep
 from mutirao.core.evidence import ReviewVerdict
+from mutirao.core.text import count
 
 
 class Step(Arguments):
@@ -30,7 +31,7 @@ class RecordPlan(Tool):
 
     async def run(self, workspace: Workspace) -> Answer:
         plan = ev.PlanRecorded(self.goal, tuple(PlanStep(step.text, step.state) for step in self.steps))
-        return Answer(f"Recorded a plan of {len(plan.steps)} steps.", events=(plan,))
+        return Answer(f"Recorded a plan of {count(len(plan.steps), 'step')}.", events=(plan,))
 
 
 class Report(Tool):

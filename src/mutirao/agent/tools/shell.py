@@ -10,12 +10,13 @@ from mutirao.actions.network import Network
 from mutirao.actions.workspace import Workspace
 from mutirao.agent.tools.tool import Answer, Tool, ToolError
 from mutirao.core.actions import Action
-from mutirao.core.text import one_line
+from mutirao.core.text import listing, one_line
 from mutirao.sandbox.sandbox import Result
 
 MAX_SECONDS = 3600
 MAX_PROCESSES = 16
 _MAX_HOSTS_A_REQUEST = 10
+STOPPED = "the sandbox stopped before the command finished; the next command gets a new one"
 
 
 class Terminal(Tool):
@@ -94,7 +95,8 @@ class Process(Tool):
         if self.action_ == "start":
             if len(running) >= MAX_PROCESSES:
                 raise ToolError(f"{MAX_PROCESSES} processes are running already. Stop one first:\n{overview}")
-            process = await sandbox.start_process(self.command or "")
+            if not (process := await sandbox.start_process(self.command or "")):
+                raise ToolError(f"It did not start: {STOPPED}.")
         elif self.id in sandbox.processes:
             process = sandbox.processes[self.id]
         else:
@@ -116,18 +118,21 @@ def _answer(result: Result, timeout: float, network: Network) -> Answer:
     if result.timed_out:
         status = f"timed out after {timeout:g} s and was killed; pass a longer timeout, or use `process`"
     elif result.exit_code is None:
-        status = "the sandbox stopped before the command finished; the next command gets a new one"
+        status = STOPPED
     else:
         status = f"exit status {result.exit_code}" + ("; killed, perhaps for memory" if result.exit_code == 137 else "")
     return _with_hosts(f"{result.output.rstrip()}\n[{status}]".lstrip("\n"), result.ok, network)
 
 
 def _with_hosts(text: str, ok: bool, network: Network) -> Answer:
-    to_ask = []
-    for host, decision in network.take().items():
-        if decision.verdict == "ask" and host not in network.run.journal.closed_hosts:
-            to_ask.append(host)
-            text += f"\n[The sandbox refused a connection to {host}. A person will be asked.]"
-        elif decision.verdict != "allow":
-            text += f"\n[The sandbox refused a connection to {host}, which stays closed. Do without it.]"
+    refused = {host: decision for host, decision in network.take().items() if decision.verdict != "allow"}
+    closed = network.run.journal.closed_hosts
+    to_ask = [host for host, decision in refused.items() if decision.verdict == "ask" and host not in closed]
+    staying = [host for host in refused if host not in to_ask]
+    for host in to_ask[:_MAX_HOSTS_A_REQUEST]:
+        text += f"\n[The sandbox refused a connection to {host}. A person will be asked.]"
+    if others := to_ask[_MAX_HOSTS_A_REQUEST:]:
+        text += f"\n[It also refused {listing(others)}, too many to ask about at once.]"
+    if staying:
+        text += f"\n[The sandbox refused a connection to {listing(staying)}, which stays closed. Do without it.]"
     return Answer(text, ok, refused_hosts=tuple(to_ask[:_MAX_HOSTS_A_REQUEST]))
