@@ -43,6 +43,15 @@ class SetupFailed(Failed):
         )
 
 
+def _explained(failure: Result, network: Network, step: str) -> Result:
+    """A failed step's result with the hosts that it was refused. A sandbox that died is not the step's fault."""
+    if failure.exit_code is None and not failure.timed_out:
+        raise Failed("infra", f"The sandbox stopped while {step} was running.", "Resume the task.")
+    refused = [(host, decision.rule) for host, decision in network.take().items() if decision.verdict != "allow"]
+    notes = "".join(f"\n[{host} was refused: {rule}]" for host, rule in refused[:10])
+    return replace(failure, output=failure.output + notes)
+
+
 class Workspace:
     """With `throwaway`, a clean copy of `commit` for a gate. Otherwise a developer's lasting tree."""
 
@@ -109,9 +118,9 @@ class Workspace:
         await self.tree.create(self.commit, head=head, branch=branch, dependencies=dependencies)
         if again:
             with performing(self.run, "setup", Action("terminal", setup)):
-                result, _ = await self.run_setup()
+                result, network = await self.run_setup()
                 if not result.ok:
-                    raise SetupFailed(setup, "a clean checkout of the change", result)
+                    raise SetupFailed(setup, "a clean checkout of the change", _explained(result, network, "setup"))
         self.run.record(ev.TreeCreated(name))
 
     async def run_setup(self) -> tuple[Result, Network]:
@@ -147,21 +156,20 @@ class Workspace:
         await draft.create(self.base.commit, head=self.base.commit, branch="main", dependencies=None)
         network = Network(self.run, any_name=True)
         async with self._briefly(draft, network, secrets) as sandbox:
-            result = await sandbox.run(recipe.setup, recipe.timeout)
-        decisions = network.take()
+            # Enough is kept that no secret is cut in two near the ends, which are all that is shown.
+            result = await sandbox.run(recipe.setup, recipe.timeout, keep=1 << 20)
+        # The longest line stands for a secret of several, whose others, such as "}", are in any file.
+        marks = [mark for value in secrets.values() if (mark := max(map(str.strip, value.splitlines()), key=len))]
         if not result.ok:
-            output = result.output + "".join(
-                f"\n[{host} was refused: {decision.rule}]"
-                for host, decision in decisions.items()
-                if decision.verdict != "allow"
-            )
-            for value in secrets.values():
-                output = output.replace(value, "[secret]")
-            raise SetupFailed(recipe.setup, "the base commit", replace(result, output=output))
+            result = _explained(result, network, "setup")
+            lines = [line.strip() for value in secrets.values() for line in value.splitlines() if len(line.strip()) > 7]
+            for text in sorted({*secrets.values(), *marks, *lines}, key=len, reverse=True):
+                result = replace(result, output=result.output.replace(text, "[secret]"))
+            raise SetupFailed(recipe.setup, "the base commit", result)
         await draft.reduce_to_dependencies(
-            [host for host, decision in decisions.items() if decision.verdict == "allow"]
+            [host for host, decision in network.take().items() if decision.verdict == "allow"]
         )
-        if secrets and (file := await draft.holds(list(secrets.values()))):
+        if marks and (file := await draft.holds(marks)):
             raise Failed(
                 "policy", f"Setup left a secret in {file}, where agents could read it.", "Have setup delete it."
             )
@@ -171,6 +179,7 @@ class Workspace:
             result = await self.sandbox.run(command, SERVICES_SECONDS)
             if not result.ok:
                 await self.close()
+                result = _explained(result, self.network, "the services command")
                 how = "did not return; it must leave its servers in the background" if result.timed_out else "failed"
                 reason = f"The services command (`{command}`) {how}:\n{clip(result.output.strip(), 2000)}"
                 raise Failed("code", reason, _OTHER_COMMAND.format("services"))
