@@ -609,11 +609,12 @@ def test_a_server_that_stays_silent_is_a_passing_fault(wire, talk):
 
 
 @wires(Anthropic, Responses, Chat, OpenRouter, Ollama)
-def test_skipping_the_sdks_walk_sends_the_body_that_the_sdk_would(wire, model, talk, monkeypatch):
+def test_the_shortcuts_send_the_body_that_the_libraries_would(wire, model, talk, monkeypatch):
     answer_with(model, wire)
     talk(wire.name).steps(None, None, "A note.")
 
     monkeypatch.setattr(provider, "_skip_request_walk", lambda resource: None)
+    monkeypatch.setattr(provider, "_adapt_schemas_once", lambda model: None)
     talk(wire.name).steps(None, None, "A note.")
 
     bodies = [request.body for request in model.requests]

@@ -20,6 +20,8 @@ def refusal(mutirao, *arguments, expect=2, **options):
         (["run", "-"], {"stdin": "é" * 500_001}, "over the limit of 1 MB"),
         (["run", "-"], {"prepare": partial(exec, "import sys; sys.stdin = None")}, "task is empty"),
         (["run", "x", "--repo", "missing"], {}, "missing"),
+        (["run", "-"], {"stdin": "Olá".encode("utf-16")}, "not UTF-8"),
+        (["run", "x", "--repo", "~no-such-user/x"], {}, "leads to no folder"),
         (["run", "x", "--repo", ".."], {}, "git repository"),
         (["run", "x", "--base", "nope"], {}, "no branch 'nope'"),
         (["run", "x", "--permissions", "greeting.txt"], {}, "greeting.txt is not a valid permissions file"),

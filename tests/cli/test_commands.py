@@ -65,7 +65,7 @@ def test_json_has_the_fields_that_scripts_rely_on(mutirao, model, repo):
     assert len(mutirao("events", "--after", len(events) - 2).out.splitlines()) == 2
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_task_is_read_however_an_editor_saved_it(mutirao, model, encoding):
     model.script(done())
 

@@ -1,5 +1,6 @@
 """Approvals, messages, stops, compactions and crashes in any order, against real engine processes."""
 
+import asyncio
 import itertools
 import shutil
 import signal
@@ -116,7 +117,7 @@ class Interleavings(RuleBasedStateMachine):
     @rule()
     def stop(self):
         with peek.app_of(self.mutirao) as app:
-            steering.stop(app, self.view.task.id)
+            asyncio.run(steering.stop(app, self.view.task.id))
 
     @invariant()
     def every_history_is_valid_and_the_log_agrees_with_the_tables(self):

@@ -206,3 +206,12 @@ def test_a_denied_push_blocks_and_asks_again_on_resume(mutirao, repo, remote, de
     mutirao("approve", mutirao.work(expect=3)["approval"])
 
     assert repo.git("rev-parse", mutirao.work()["branch"]) == task["commit"]
+
+
+def test_one_refusal_does_not_stop_the_other_merges(mutirao, repo, deliver):
+    deliver({"a": "x"}), deliver({"b": "x"})
+    repo.write({"a": "mine"})
+
+    assert "overwrite your own a" in mutirao("merge", "--all", expect=1).err
+
+    assert [task["state"] for task in mutirao.tasks()] == ["awaiting_user", "merged"]

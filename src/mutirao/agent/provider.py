@@ -42,6 +42,7 @@ class ProviderModel:
         self.settings = ModelSettings(cache=True, timeout=home.model_timeout)
         if name.startswith("openrouter:"):
             self.settings.update(openrouter_usage={"include": True})  # type: ignore[call-arg]
+        _adapt_schemas_once(self.model)
         client: Any = getattr(self.model, "client", None)
         if hasattr(client, "max_retries"):
             client.max_retries = 0  # the loop owns retries, since only its waits survive a restart
@@ -94,6 +95,20 @@ def _check_key(variable: str) -> None:
         key = os.environ[variable] = os.environ[variable].strip()
         if not (key.isascii() and key.isprintable()):
             raise UsageError(f"{variable} holds a line break or another character that no key has. Set it again.")
+
+
+def _adapt_schemas_once(model: Model) -> None:
+    """The library rewrites each tool's schema for the provider on every request, always to the same result."""
+    adapt = model.customize_request_parameters
+    adapted: dict[tuple[str, ...], list[ToolDefinition]] = {}
+
+    def from_memory(model_request_parameters: ModelRequestParameters) -> ModelRequestParameters:
+        names = tuple(tool.name for tool in model_request_parameters.function_tools)
+        if names not in adapted:
+            adapted[names] = adapt(model_request_parameters).function_tools
+        return replace(model_request_parameters, function_tools=adapted[names])
+
+    model.customize_request_parameters = from_memory  # type: ignore[method-assign]
 
 
 def _skip_request_walk(resource: Any) -> None:

@@ -88,9 +88,11 @@ def unsay(id: str) -> None:
 @commands.command()
 def stop(task: options.Task) -> None:
     """Stop a task at once, with its processes. Its work is kept."""
+    import asyncio
+
     from mutirao.service import steering
 
-    found = steering.stop(options.open_app(), task)
+    found = asyncio.run(steering.stop(options.open_app(), task))
     Terminal().line(f"Stopped {found.id}. Go on with `mutirao resume {found.id}`.")
 
 
@@ -125,9 +127,11 @@ def waive(task: options.Task, finding: str) -> None:
 @commands.command()
 def close(task: options.Task) -> None:
     """Drop a task. `mutirao diff` still shows its last commit."""
+    import asyncio
+
     from mutirao.service import steering
 
-    Terminal().line(f"Closed {steering.close(options.open_app(), task).id}.")
+    Terminal().line(f"Closed {asyncio.run(steering.close(options.open_app(), task)).id}.")
 
 
 @commands.command()

@@ -13,6 +13,7 @@ from mutirao.cli import documents, render
 from mutirao.cli.prompts import Decider, ask_person, confirm, is_interactive
 from mutirao.cli.terminal import Terminal
 from mutirao.cli.watching import Watcher
+from mutirao.core.errors import MutiraoError
 from mutirao.service import decisions, delivery, intake, status, working
 from mutirao.service import demo as demos
 from mutirao.service.app import App
@@ -128,8 +129,15 @@ async def merge(app: App, names: list[str], repo: str | None, commit: str | None
         wanted = [(task.id, task.published) for task in taken]
     all_merged = True
     for name, expected in wanted:
-        with out.busy(f"Merging {name}"):
-            task, remark = await delivery.merge(app, team, name, expected)
-        render.merged(out, task, remark)
-        all_merged &= task.state == "merged"
+        try:
+            with out.busy(f"Merging {name}"):
+                task, remark = await delivery.merge(app, team, name, expected)
+        except MutiraoError as refusal:
+            if len(wanted) == 1:
+                raise
+            Terminal(stderr=True).line(f"✗ {name}: {refusal}", "red")
+            all_merged = False
+        else:
+            render.merged(out, task, remark)
+            all_merged &= task.state == "merged"
     return 0 if all_merged else 1

@@ -278,6 +278,7 @@ class QuestionAnswered(Event, name="question.answered"):
 
 
 class GatesStarted(Event, name="gate.started"):
+    title: str
     summary: str
 
 

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from mutirao.engine import readiness
 from mutirao.engine.recovery import recover
 from mutirao.engine.tidying import tidy
 from mutirao.sandbox import limits
 from mutirao.store import runs
-from mutirao.store.rows import Base, RunRow
+from mutirao.store.rows import RunRow
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
 from mutirao.team import claims, names
-from mutirao.team.driving import SHORT_WAITS, drive, settle
+from mutirao.team.driving import drive, may_linger, settle
 from mutirao.team.team import Team
 
 POLL_SECONDS = 2
@@ -80,13 +81,13 @@ class Engine:
         now = time.time()
         with self.db.write() as tx:
             self._keep_up(tx, now)
-            stale = [run for run in self.team.lingering if not self._may_linger(tx.get(RunRow, run))]
+            stale = [run for run in self.team.lingering if not may_linger(tx.get(RunRow, run))]
             timers = (run_table.c.state == "waiting", run_table.c.waiting_for == "timer")
             for row in tx.select(RunRow, *timers, run_table.c.wake_at <= now):
                 runs.wake(tx, row)
             claims.claim_tasks(tx)
             orphans = self._orphans(tx)
-            starting = [runs.move(tx, row, "running") for row in self._startable(tx, orphans) if row.id not in stale]
+            starting = [runs.move(tx, row, "running") for row in self._startable(tx, orphans)]
             next_timer = tx.execute(sa.select(sa.func.min(run_table.c.wake_at)).where(*timers)).scalar()
             tx.wakes = False
         for row in orphans:
@@ -108,23 +109,13 @@ class Engine:
             elif now - row.active_at > heartbeat:
                 tx.update(row, active_at=now)
 
-    @staticmethod
-    def _may_linger(row: RunRow) -> bool:
-        return row.state in ("ready", "running") or row.waiting_for in SHORT_WAITS
-
     def _orphans(self, tx: Transaction) -> list[RunRow]:
         running = tx.select(RunRow, run_table.c.state == "running", run_table.c.role != names.MERGE)
         return [row for row in running if row.id not in self.live]
 
     def _startable(self, tx: Transaction, orphans: list[RunRow]) -> list[RunRow]:
         taken = {(row.project_id, row.lane) for row in (*orphans, *(live.row for live in self.live.values()))}
-        rows = []
-        for row in tx.select(RunRow, run_table.c.state == "ready", order="created_at"):
-            lane = (row.project_id, row.lane)
-            if lane not in taken and (row.role == names.SETUP or tx.get(Base, row.base_id).ready):
-                taken.add(lane)
-                rows.append(row)
-        return rows
+        return [row for row in readiness.next_in_each_lane(tx) if (row.project_id, row.lane) not in taken]
 
     def _launch(self, row: RunRow, job: Callable[[Team, RunRow], Awaitable[None]]) -> None:
         async def work() -> None:

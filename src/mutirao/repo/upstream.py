@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import urlsplit
 
 from mutirao.core.errors import Failed, UsageError
 from mutirao.repo.git import Git
 from mutirao.repo.mirror import Mirror
+from mutirao.store.home import absolute
 
 _URL = re.compile(r"(https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:")
 _FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow")
@@ -41,10 +41,10 @@ def upstream_of(source: str) -> Upstream:
 async def locate(given: str) -> Upstream:
     """Check what a person typed, and name the repository the same way from wherever it was typed."""
     if is_url(given):
-        if given.startswith("http") and "@" in urlsplit(given).netloc:
+        if re.match(r"https?://[^/]*@", given):
             raise UsageError("The repository URL holds a credential. Remove it and use a git credential helper.")
         return Remote(given.rstrip("/"))
-    folder = Path(given).expanduser().resolve()
+    folder = absolute(given, "The repository")
     if not folder.is_dir():
         raise UsageError(f"There is no repository at {given}: no such folder.")
     git = Git(folder, as_user=True)

@@ -1,6 +1,5 @@
 """Who is asking, of which home, and how they name things."""
 
-import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -75,15 +74,21 @@ def find_project(tx: Transaction, repo: str | None) -> Project:
 
 
 def decode_input(data: bytes) -> str:
-    """Windows saves text as UTF-16, with a mark that says so."""
-    if len(data) <= MAX_TEXT_BYTES and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    return data.decode(errors="replace")
+    if len(data) > MAX_TEXT_BYTES:
+        raise _too_long("task")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"The task is not UTF-8 (see byte {error.start}). Save it as UTF-8.") from None
+
+
+def _too_long(what: str) -> UsageError:
+    return UsageError(f"The {what} is over the limit of 1 MB. Put long material in the repository and refer to it.")
 
 
 def checked_text(text: str, what: str) -> str:
     if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
-        raise UsageError(f"The {what} is over the limit of 1 MB. Put long material in the repository and refer to it.")
+        raise _too_long(what)
     if not (text := storable(text).replace("\r\n", "\n").strip("\ufeff \t\r\n")):
         raise UsageError(f"The {what} is empty.")
     return text

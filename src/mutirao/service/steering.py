@@ -1,8 +1,10 @@
 """Stopping, resuming, messaging and closing a task."""
 
+from contextlib import suppress
+
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
-from mutirao.core.errors import UsageError
+from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import FINISHED, WORKING
 from mutirao.core.text import listing, storable
@@ -10,36 +12,61 @@ from mutirao.repo.mirror import Mirror
 from mutirao.service.app import App, checked_text, find_task, starts_with
 from mutirao.store import log, messages, runs
 from mutirao.store.rows import Base, Developer, Message, Project, RunRow, Session, Task
+from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import developers, tasks
 from mutirao.store.tables import messages as message_table
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import bases, briefs, lifecycle, names
+from mutirao.team.developing import preserve
+from mutirao.team.driving import keep_work
 
 _RESUMABLE = (tasks.c.state == "blocked") | (
     tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(("stop", "resume", "provider", "budget"))
 )
 
 
-def stop(app: App, name: str) -> Task:
-    """The run is fenced at once; the engine then kills its processes and keeps its files."""
+async def stop(app: App, name: str) -> Task:
+    """The run is fenced at once. Its processes are then killed, and its files kept as a commit."""
     with app.changing(name) as (tx, task):
         if task.state not in WORKING or task.waiting_for == "stop":
             raise UsageError(f"{task.id} is not at work: it is {'stopped' if task.waiting_for else task.state}.")
-        if task.run_id:
-            runs.park(tx, tx.get(RunRow, task.run_id), "stop", by=app.person)
-        else:
-            tx.update(task, waiting_for="stop")
-            tx.emit(Source.of(task, app.person), ev.RunWaiting("stop"))
+        _halt(tx, app, task)
+    if developer := _developer(app, task):
+        with suppress(Fenced):  # resumed already
+            await keep_work(developer)
     return task
 
 
-def close(app: App, name: str) -> Task:
+async def close(app: App, name: str) -> Task:
+    """A closed task's tree is removed, so it is closed only once its files are in a commit."""
     with app.changing(name) as (tx, task):
         if task.state in FINISHED:
             raise UsageError(f"{task.id} is already {task.state}.")
-        if task.run_id and tx.get(RunRow, task.run_id).state == "running":
-            raise UsageError(f"{task.id} is at work. Run `mutirao stop {task.id}` first, which keeps its files.")
+        if task.state in WORKING and task.waiting_for != "stop":
+            _halt(tx, app, task)
+    if developer := _developer(app, task):
+        try:
+            await preserve(developer)
+        except Fenced:
+            raise MutiraoError(f"{task.id} was resumed meanwhile, so it was not closed.") from None
+    with app.changing(task.id) as (tx, task):
+        if task.state in FINISHED:
+            return task
         return lifecycle.move(tx, task, "closed", f"Closed by {app.person}.", by=app.person)
+
+
+def _halt(tx: Transaction, app: App, task: Task) -> None:
+    if task.run_id:
+        runs.park(tx, tx.get(RunRow, task.run_id), "stop", by=app.person)
+    else:
+        tx.update(task, waiting_for="stop")
+        tx.emit(Source.of(task, app.person), ev.RunWaiting("stop"))
+
+
+def _developer(app: App, task: Task) -> Run | None:
+    with app.db.read() as tx:
+        rows = [run for run in runs.unfinished(tx, task.id) if run.role == names.DEVELOPER and run.state == "waiting"]
+    return Run(app.db, rows[0]) if rows else None
 
 
 async def resume(app: App, name: str | None, model: str | None = None) -> list[str]:
@@ -124,7 +151,7 @@ def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base
 def _restart_gates(tx: Transaction, task: Task, current: RunRow) -> None:
     if current.role != names.DEVELOPER:
         runs.finish(tx, current)
-    lifecycle.start_gates(tx, task, log.of_task(tx, task.id, ev.GatesStarted)[-1].summary)
+    lifecycle.start_gates(tx, task, log.of_task(tx, task.id, ev.GatesStarted)[-1])
 
 
 def _standing(task: Task) -> str:

@@ -87,6 +87,11 @@ def register(tx: Transaction, base: Base, session_id: str) -> Base:
     return base
 
 
+def describe(tx: Transaction, base_id: str) -> str:
+    baseline = tx.find(Baseline, base_id)
+    return describe_base(baseline.run if baseline else None)
+
+
 async def prepare(team: Team, run: Run) -> None:
     workspace = await team.workspace(run)
     base, check = workspace.base, workspace.base.recipe.check

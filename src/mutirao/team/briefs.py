@@ -18,9 +18,10 @@ def project_context(recipe: Recipe, paths: Collection[str], guide: str) -> str:
     commands = [
         f"Check: `{recipe.check}`" if recipe.check else "There is no check command; find your own way to test.",
         *([f"Setup, which has already run: `{recipe.setup}`"] if recipe.setup else []),
+        "`.venv/bin` and `node_modules/.bin` are first on the PATH.",
         *([f"Services, already running in your sandbox: `{recipe.services}`"] if recipe.services else []),
     ]
-    sections = [f"# The project\n\n{bullets(commands)}", f"Files: {_layout(paths)}"]
+    sections = [f"# The project\n\n{bullets(commands)}", f"Files on the base commit: {_layout(paths)}"]
     if len(guide) > MAX_GUIDE_CHARACTERS:
         guide = guide[:MAX_GUIDE_CHARACTERS] + "\n[Cut here. Search or read AGENTS.md for the rest.]"
     if guide.strip():
@@ -44,9 +45,10 @@ def for_developer(task: Task, baseline: str) -> str:
     return f"{_task(task)}\n\n# Before your change\n\nOn the base commit, {baseline}."
 
 
-def for_reviewer(task: Task, evidence: Evidence, table: str, diff: str, earlier: Review | None) -> str:
+def for_reviewer(task: Task, evidence: Evidence, baseline: str, table: str, diff: str, earlier: Review | None) -> str:
     assert evidence.check
-    facts = [f"Check: {evidence.check.summary}.", *(f"FLAG: {flag}" for flag in evidence.flags)]
+    facts = [f"Before the change, {baseline}.", f"With it, {evidence.check.summary}."]
+    facts += [f"FLAG: {flag}" for flag in evidence.flags] or ["The diff raised no flag about tests, checks or CI."]
     if evidence.unchecked:
         facts.append("FLAG: no test is known to have passed, so your own trials are the only proof.")
     sections = [

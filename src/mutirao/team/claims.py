@@ -3,13 +3,13 @@
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
-from mutirao.core.checks import describe_base
 from mutirao.store import containers, runs
-from mutirao.store.rows import Base, Baseline, Developer, Project, RunRow, Task
+from mutirao.store.rows import Base, Developer, Project, RunRow, Task
 from mutirao.store.tables import bases, developers, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import briefs, lifecycle, names
+from mutirao.team.bases import describe
 
 CLAIMABLE = (
     tasks.c.state == "todo",
@@ -69,6 +69,5 @@ def _start(tx: Transaction, task: Task, developer: Developer) -> None:
         agent=developer.name,
         lane=developer.name,
     )
-    baseline = tx.find(Baseline, task.base_id)
-    brief = briefs.for_developer(task, describe_base(baseline.run if baseline else None))
+    brief = briefs.for_developer(task, describe(tx, task.base_id))
     tx.emit(Source.of(runs.create(tx, run)), ev.RunStarted(names.DEVELOPER, tx.get(Base, task.base_id).context, brief))

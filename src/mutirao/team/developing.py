@@ -2,19 +2,18 @@
 
 import time
 
-from mutirao.actions.proposals import performing
 from mutirao.agent.agent import Agent
 from mutirao.agent.loop import advance
 from mutirao.core import events as ev
-from mutirao.core.actions import Action
 from mutirao.core.errors import Failed, Failure
 from mutirao.core.steps import Finished
+from mutirao.core.text import one_line
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import Tree
 from mutirao.store import messages
 from mutirao.store.rows import Base, RunRow
 from mutirao.store.runs import Run
-from mutirao.team import lifecycle
+from mutirao.team import lifecycle, names
 from mutirao.team.roles import ROLES
 from mutirao.team.team import Team, tree_name
 
@@ -40,7 +39,9 @@ async def develop(team: Team, run: Run) -> None:
         await team.release(run.id)
         with run.transaction() as tx:
             if not messages.deliver(tx, run):
-                lifecycle.start_gates(tx, run.task(tx), report.arguments["summary"])
+                task = run.task(tx)
+                title = one_line(report.arguments["title"] or "") or task.title
+                lifecycle.start_gates(tx, task, ev.GatesStarted(title, report.arguments["summary"]))
                 return
 
 
@@ -49,16 +50,17 @@ def tree_of(run: Run, developer: RunRow) -> Tree:
 
 
 async def preserve(run: Run) -> None:
-    """Keep a stopped developer's files as a commit in the mirror. It is not scanned, so it is not published."""
+    """Keep a developer's files as a commit in the mirror. It has not been scanned, so it is not published."""
     tree = tree_of(run, run.row)
-    if not tree.exists():
+    if run.row.role != names.DEVELOPER or not tree.exists():
         return
     with run.db.read() as tx:
         task, base = run.task(tx), tx.get(Base, run.row.base_id)
-    with performing(run, "preserve", Action("git_commit", task.branch)):
-        snapshot = await tree.snapshot()
-        commit = await tree.mirror.commit(snapshot.tree, [base.commit], f"Unfinished: {task.title}", time.time())
-        await tree.mirror.keep(f"tasks/{task.id}", commit)
+    snapshot = await tree.snapshot()
+    if not await tree.mirror.changed_paths(task.commit or base.commit, snapshot.tree):
+        return
+    commit = await tree.mirror.commit(snapshot.tree, [base.commit], f"Unfinished: {task.title}", time.time())
+    await tree.mirror.keep(f"tasks/{task.id}", commit)
     with run.transaction() as tx:
         tx.update(task, commit=commit)
         tx.emit(run.source, ev.WorkPreserved(commit))

@@ -17,7 +17,6 @@ _WORK: dict[str, Callable[[Team, Run], Awaitable[None]]] = {
     names.GATES: gates.run_gates,
     **dict.fromkeys(names.REVIEWERS, reviewing.review),
 }
-SHORT_WAITS = ("approval", "timer")
 
 
 async def drive(team: Team, row: RunRow) -> None:
@@ -51,19 +50,20 @@ async def _attempt(team: Team, run: Run) -> Failure | None:
 
 async def keep_work(run: Run) -> None:
     """The tree stays either way, so a commit that cannot be made loses nothing."""
-    if run.row.role == names.DEVELOPER:
-        with suppress(Failed, UsageError, OSError):
-            await developing.preserve(run)
+    with suppress(Failed, OSError):
+        await developing.preserve(run)
 
 
 async def settle(team: Team, run_id: str) -> None:
     """Give up what a run that is no longer moving holds."""
     with team.db.read() as tx:
         row = tx.get(RunRow, run_id)
-    if row.waiting_for in SHORT_WAITS or (row.state == "ready" and row.role != names.GATES):
+    if may_linger(row):
         await team.linger(run_id)
-        return
-    await team.release(run_id, ended=row.state == "done")
-    if row.waiting_for == "stop":
-        with suppress(Fenced):
-            await keep_work(Run(team.db, row))
+    else:
+        await team.release(run_id, ended=row.state == "done")
+
+
+def may_linger(row: RunRow) -> bool:
+    """Whether the run is likely to want its sandbox again soon."""
+    return row.state in ("ready", "running") or row.waiting_for in ("approval", "timer")

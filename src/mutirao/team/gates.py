@@ -22,7 +22,7 @@ from mutirao.store import log, messages, runs
 from mutirao.store.rows import Base, Baseline
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.transaction import Source
-from mutirao.team import briefs, lifecycle, names, scanning
+from mutirao.team import bases, briefs, lifecycle, names, scanning
 from mutirao.team.checking import judge_commit
 from mutirao.team.developing import tree_of
 from mutirao.team.team import Team
@@ -51,7 +51,8 @@ class Cycle:
         with team.db.read() as tx:
             self.task, self.base = run.task(tx), tx.get(Base, run.row.base_id)
             self.developer = lifecycle.developer_run(tx, self.task)
-        self.summary = self.journal.all(ev.GatesStarted)[0].summary
+        report = self.journal.all(ev.GatesStarted)[0]
+        self.summary, self.message = report.summary, f"{report.title}\n\n{report.summary.strip()}\n"
 
     @property
     def evidence(self) -> Evidence:
@@ -107,8 +108,9 @@ class Cycle:
             with performing(self.run, "commit", Action("git_commit", self.task.branch)):
                 snapshot = await tree.snapshot()
                 # One commit on the base each time, so what a correction removed is in no published history.
-                message = f"{self.task.title}\n\n{self.summary.strip()}\n"
-                commit = await self.mirror.commit(snapshot.tree, [self.base.commit], message, self.run.row.created_at)
+                commit = await self.mirror.commit(
+                    snapshot.tree, [self.base.commit], self.message, self.run.row.created_at
+                )
                 await self.mirror.keep(f"tasks/{self.task.id}", commit)
         except Failed as error:
             if error.failure.origin != "code":
@@ -186,7 +188,8 @@ class Cycle:
         with self.run.transaction() as tx:
             earlier = [done.review for done in log.of_task(tx, self.task.id, ev.DelegationCompleted)]
             last = next((review for review in reversed(earlier) if review.reviewer == reviewer), None)
-            brief = briefs.for_reviewer(self.task, self.evidence, table, diff, last)
+            baseline = bases.describe(tx, self.base.id)
+            brief = briefs.for_reviewer(self.task, self.evidence, baseline, table, diff, last)
             runs.park(tx, self.run.row, "colleague")
             delegate = runs.create(tx, lifecycle.colleague(self.run.row, reviewer, parent_id=self.run.id))
             tx.emit(self.run.source, ev.DelegationStarted(reviewer, commit))
@@ -196,7 +199,7 @@ class Cycle:
     async def _scan(self, files: list[FileChange]) -> ScanResult:
         with self.run.transaction() as tx:
             self.task = lifecycle.move(tx, self.task, "awaiting_secops")
-        message = FileChange("(commit message)", None, f"{self.task.title}\n{self.summary}".encode())
+        message = FileChange("(commit message)", None, self.message.encode())
         with performing(self.run, "scan", Action("scan", self.task.branch, {"commit": self.evidence.commit})):
             on_base = partial(self.mirror.holds, self.base.commit)
             result = await scanning.scan([*files, message], self.team.secrets, on_base, self.task.waived)

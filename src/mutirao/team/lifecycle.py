@@ -34,13 +34,13 @@ def developer_run(tx: Transaction, task: Task) -> RunRow:
     return next(run for run in runs.unfinished(tx, task.id) if run.role == names.DEVELOPER)
 
 
-def start_gates(tx: Transaction, task: Task, summary: str) -> None:
+def start_gates(tx: Transaction, task: Task, report: ev.GatesStarted) -> None:
     """A new cycle is a new run, so it inherits no verdict, plan or rescue from an earlier one."""
     developer = developer_run(tx, task)
     runs.park(tx, developer, "colleague")
     task = tx.update(move(tx, task, "awaiting_qa"), evidence=None)
     cycle = runs.create(tx, colleague(developer, names.GATES))
-    tx.emit(Source.of(cycle), ev.GatesStarted(summary))
+    tx.emit(Source.of(cycle), report)
 
 
 def colleague(run: RunRow, role: str, *, parent_id: str | None = None) -> RunRow:

@@ -46,6 +46,7 @@ class ReportDone(Report):
     """Hand in your work. The server commits /workspace as it stands and sends it through the gates."""
 
     name = "report_done"
+    title: str | None = Field(None, description="The commit's subject, in under 72 characters; default the task's.")
     summary: str = Field(
         min_length=1,
         max_length=8000,
