@@ -102,7 +102,11 @@ class Jail:
         await kill_sandbox(self._runtime)
         self._process.kill()
         self._process.wait()
-        self.limits.release()
+        for _ in range(200):  # the kernel lets go of a group a moment after its last process has ended
+            self.limits.release()
+            if not any(group.exists() for group in self.limits.groups):
+                break
+            await asyncio.sleep(0.005)
 
 
 async def kill_sandbox(runtime: Path) -> None:
