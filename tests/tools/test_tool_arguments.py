@@ -67,7 +67,7 @@ def test_a_list_may_arrive_as_text(sent, findings):
 
 def test_schemas_are_plain_enough_for_small_models():
     for tool in TOOLS.values():
-        assert not any(word in json.dumps(signature(tool).schema) for word in ("$ref", "anyOf", '"title"'))
+        assert not any(word in json.dumps(signature(tool).schema) for word in ("$ref", "anyOf", '"title": "'))
     assert list(signature(TOOLS["process"]).schema["properties"]) == ["action", "command", "id", "wait"]
 
 
