@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from mutirao.core.errors import Failed
@@ -139,3 +142,11 @@ def test_a_bubblewrap_that_cannot_start_refuses_before_any_model_call(mutirao, m
     said = " ".join((result.out + result.err).split())
     assert complaint in said and advice in said
     assert model.requests == []
+
+
+def test_the_way_to_a_toolchain_under_tmp_cannot_be_moved(start_box, monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        tool = nvm(Path(folder))
+        monkeypatch.setenv("PATH", f"{tool.parent}:/usr/bin:/bin")
+
+        assert start_box().out(f"mv {folder} /tmp/elsewhere 2>/dev/null || ls {tool}") == str(tool)

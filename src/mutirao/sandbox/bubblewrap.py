@@ -156,6 +156,13 @@ def _arguments(spec: Spec, runtime: Path, host: Toolchains) -> list[str]:
     arguments += ["--proc", "/proc", "--dev", "/dev", "--dir", "/var", "--symlink", "/tmp", "/var/tmp"]
     for name, target in (("tmp", "/tmp"), ("home", HOME), ("workspace", WORKSPACE)):
         arguments += ["--bind", str(spec.folder / name), target]
+        # A toolchain may live under such a path on the host. Its mount point must not lie where an agent could
+        # swap a folder for a link, which bwrap would follow.
+        for top in {mount.relative_to(target).parts[0] for mount in host.mounts if Path(target) in mount.parents}:
+            if (spec.folder / name / top).is_symlink():
+                (spec.folder / name / top).unlink()
+            if Path(target, top) not in host.mounts:
+                arguments += ["--tmpfs", f"{target}/{top}"]
     for mount in sorted({*host.mounts, *host.masks}):  # outermost first, as either kind can hold the other
         if mount in host.masks:
             arguments += ["--tmpfs", str(mount)]

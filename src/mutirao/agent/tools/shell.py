@@ -23,8 +23,8 @@ class Terminal(Tool):
     """Run a bash command and return its output and exit status.
 
     Every call starts in /workspace with a fresh shell: `cd` and `export` do not carry over, though files
-    and background processes do. There is no stdin and no terminal. Long output is cut in the middle and
-    saved to a file. Use `process` for servers and watchers.
+    and background processes do. There is no stdin and no terminal. Output over 16 KB is cut in the middle
+    and saved to a file. Use `process` for servers and watchers.
     """
 
     name = "terminal"
