@@ -149,4 +149,4 @@ def test_the_way_to_a_toolchain_under_tmp_cannot_be_moved(start_box, monkeypatch
         tool = nvm(Path(folder))
         monkeypatch.setenv("PATH", f"{tool.parent}:/usr/bin:/bin")
 
-        assert start_box().out(f"mv {folder} /tmp/elsewhere 2>/dev/null || ls {tool}") == str(tool)
+        assert start_box().out(f"mv {folder} /tmp/elsewhere 2>/dev/null || ls {tool}") == f"{tool}\n"
