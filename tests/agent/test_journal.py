@@ -64,7 +64,7 @@ def test_the_journal_holds_the_plan_effects_calls_without_an_outcome_and_pending
     assert journal.plan.goal == "New goal"
     assert (journal.effects, journal.unknown_outcomes) == (["terminal built"], ["terminal lost"])
     assert list(journal.started) == ["running"]
-    assert [proposal.id for proposal in journal.pending] == ["action-waiting"]
+    assert [p.id for p in journal.proposals.values() if p.state == "pending"] == ["action-waiting"]
     _, plan, effects, unknown = resume_note(journal).split("\n\n")
     assert plan.endswith("Goal: New goal\n- [done] Build\n- [in_progress] Test")
     assert effects.endswith(":\n- terminal built")

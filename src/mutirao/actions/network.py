@@ -14,6 +14,7 @@ class Network:
     def __init__(self, run: Run, *, hosts: Iterable[str] = (), any_name: bool = False) -> None:
         self.run = run  # replaced when a sandbox outlives a wait
         self._hosts, self._any_name = frozenset(hosts), any_name
+        self.unreachable: set[str] = set()  # allowed hosts that did not answer
         self._decisions: dict[str, Decision] = {}
 
     def egress(self) -> Egress:
@@ -25,7 +26,7 @@ class Network:
         if self._decisions.get(target) == decision:
             return
         if len(self._decisions) >= _MAX_HOSTS_A_COMMAND:
-            raise ConnectionRefusedError("too many hosts")
+            raise OverflowError("too many hosts")
         self.run.record(ev.NetworkDecided(target, decision.verdict == "allow", decision.rule))
         self._decisions[target] = decision
 

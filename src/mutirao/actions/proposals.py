@@ -1,6 +1,6 @@
 """Every effect is proposed, decided and recorded here before it happens."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import sqlalchemy as sa
@@ -28,8 +28,8 @@ _STANDING = (
 
 
 class Denied(Failed):
-    def __init__(self, action: Action, reason: str) -> None:
-        self.reason = reason
+    def __init__(self, action: Action, reason: str, record: Sequence[tuple[Source, ev.Event]] = ()) -> None:
+        self.reason, self.record = reason, record  # `record` is what a rollback would lose
         super().__init__(
             "policy",
             f"{action.type} `{one_line(action.subject)}` was denied: {reason}.",
@@ -79,10 +79,12 @@ def performing(run: Run, step: str, action: Action) -> Iterator[None]:
     run.record(ev.ActionExecuted(action_id, ok=True))
 
 
-def authorize_person(tx: Transaction, source: Source, folder: ProjectFolder, action: Action) -> str | Denied:
-    """For what a person does by hand. A refusal is returned, so that the caller can commit its record."""
+def perform_by_hand(tx: Transaction, source: Source, folder: ProjectFolder, action: Action) -> None:
+    """For an effect that a person makes within `tx` itself."""
     action_id, decision = _propose(tx, source, folder, STEP + action.type, action, source.actor, by_agent=False)
-    return Denied(action, decision.rule) if decision.verdict == "deny" else action_id
+    if decision.verdict == "deny":
+        raise Denied(action, decision.rule, record=tx.emitted[-2:])
+    tx.emit(source, ev.ActionExecuted(action_id, ok=True))
 
 
 def request(

@@ -35,9 +35,8 @@ async def ask_model(agent: Agent) -> None:
         budgets.charge(tx, run.row, response.usage)
 
 
-def nudge(agent: Agent, reply: ev.Replied) -> None:
+def nudge(agent: Agent, problem: str) -> None:
     finishing = " or ".join(f"`{tool.name}`" for tool in agent.role.tools if tool.finishes)
-    problem = "reached the output limit, so be briefer" if reply.cut_off else "had no tool call, and nobody reads it"
     text = f"[server] Your reply {problem}. Go on by calling a tool or, if you have finished, call {finishing}."
     agent.run.record(ev.Told(text, "nudge"))
 

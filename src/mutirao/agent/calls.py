@@ -1,7 +1,7 @@
 """Giving each of a model's calls exactly one result."""
 
 from mutirao.actions.proposals import Denied, authorize
-from mutirao.actions.workspace import NoContainer
+from mutirao.actions.sandboxes import NoContainer
 from mutirao.agent.agent import Agent
 from mutirao.agent.tools.tool import Answer, Tool, ToolError, parse
 from mutirao.core import events as ev
@@ -74,7 +74,9 @@ def _authorize(agent: Agent, call: Call, action: Action, *starting: ev.Event) ->
     try:
         authorize(agent.run, call.id, action, *starting)
     except Denied as denial:
-        raise ToolError(f"This was denied and did not run: {denial.reason}. Do not try to get round that.") from None
+        raise ToolError(
+            f"`{one_line(action.subject, 60)}` was denied and did not run: {denial.reason}. Do not get round that."
+        ) from None
 
 
 async def _open(agent: Agent) -> None:

@@ -19,7 +19,7 @@ async def advance(agent: Agent) -> Outcome:
                 await reconcile(agent, call)
             case AskForHosts(result):
                 ask_for_hosts(agent, result)
-            case Nudge(reply):
-                nudge(agent, reply)
+            case Nudge(problem):
+                nudge(agent, problem)
             case Finished() | Failure() as outcome:
                 return outcome

@@ -72,9 +72,20 @@ def say(task: options.Task, text: str) -> None:
     found, message = steering.say(app := options.open_app(), task, text)
     queued = f"Queued as {message.id}; `mutirao unsay {message.id}` cancels it."
     if found.state == "blocked" or found.waiting_for:
-        Terminal().line(f"{queued} The task is not moving: see `mutirao status {found.id}`.")
+        Terminal().line(f"{queued} It is read once the task goes on; `mutirao status {found.id}` says how.")
     else:
         _recorded(app, queued)
+
+
+@commands.command()
+def revise(task: options.Task, text: str) -> None:
+    """Send your review of a finished or blocked task back to its developer."""
+    import asyncio
+
+    from mutirao.service import steering
+
+    found = asyncio.run(steering.revise(app := options.open_app(), task, text))
+    _recorded(app, f"Sent {found.id} back to its developer.")
 
 
 @commands.command()
@@ -150,7 +161,7 @@ def budget(
     json: options.Json = False,
 ) -> None:
     """Show what has been spent, or set a limit. Paused work then goes on from where it was."""
-    from mutirao.cli import documents, render
+    from mutirao.cli import documents, facts
     from mutirao.core.text import count
     from mutirao.service import spending
 
@@ -166,7 +177,7 @@ def budget(
     if json:
         documents.show([{"name": name, **vars(row)} for name, row in rows])
         return
-    out.table([[(name, "bold"), render.cost(row), (render.limits(row), "dim")] for name, row in rows])
+    out.table([[(name, "bold"), facts.cost(row), (facts.limits(row), "dim")] for name, row in rows])
     if not rows:
         out.line("Nothing has been spent.")
     if freed:

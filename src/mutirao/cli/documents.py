@@ -8,7 +8,8 @@ from pydantic_core import to_jsonable_python
 
 from mutirao.core.events import Record
 from mutirao.service.status import TaskView
-from mutirao.store.rows import Approval, Project
+from mutirao.store.budgets import COUNTERS
+from mutirao.store.rows import Approval, Budget, Project
 
 
 def show(document: object) -> None:
@@ -40,15 +41,19 @@ def _task(view: TaskView) -> dict[str, Any]:
         "next": view.next_command,
         "rounds": task.rounds,
         "unchecked": bool(evidence and evidence.unchecked),
-        "flags": evidence.flags if evidence else [],
+        "flags": (*evidence.flags, *evidence.notices) if evidence else [],
         "evidence": evidence,
         "failure": task.failure,
-        "cost": {
-            name: getattr(spent, name) for name in ("usd", "unpriced_tokens", "steps", "input_tokens", "cached_tokens")
-        },
+        "cost": cost(spent),
+        "reference": task.reference,
+        "needs": view.needs,
         "runs": [vars(run) | {"last_activity": _timestamp(run.last_activity)} for run in view.runs],
         "messages": [{"id": message.id, "text": message.text} for message in view.messages],
     }
+
+
+def cost(spent: Budget) -> dict[str, Any]:
+    return {name: getattr(spent, name) for name in COUNTERS}
 
 
 def approval(approval: Approval) -> dict[str, Any]:

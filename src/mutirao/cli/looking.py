@@ -33,6 +33,25 @@ def status(task: options.AnyTask = None, repo: options.Repo = None, json: option
 
 
 @commands.command()
+def report(
+    repo: options.Repo = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+    json: options.Json = False,
+) -> None:
+    """The morning page: what is ready, what needs you, what is blocked, and what it cost."""
+    from mutirao.cli import documents, reports
+    from mutirao.service import reporting
+
+    found = reporting.report(options.open_app(), repo)
+    if json:
+        documents.show(reports.document(found))
+    elif markdown:
+        sys.stdout.buffer.write(reports.markdown(found).encode())
+    else:
+        reports.show(Terminal(), found)
+
+
+@commands.command()
 def diff(task: options.Task) -> None:
     """Show a task's change with its evidence. Into a pipe, the patch alone, byte for byte."""
     import asyncio

@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -23,6 +23,21 @@ for group in (running, looking, deciding, setting):
     app.add_typer(group.commands)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"mutirao {version('mutirao')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 def _complain(message: str) -> None:
     print(f"mutirao: {' '.join(printable(message).splitlines())}", file=sys.stderr)
 
@@ -40,7 +55,9 @@ def main() -> NoReturn:
         status = request.code
     except typer.TyperException as error:
         command = context.command_path if (context := getattr(error, "ctx", None)) else "mutirao"
-        _complain(f"{error.format_message().removesuffix('.')}. See `{command} --help`.")
+        message = error.format_message()
+        hint = " Put text of several words in quotes." if "extra argument" in message else ""
+        _complain(f"{message}{'' if message.endswith(('.', '?')) else '.'}{hint} See `{command} --help`.")
         status = error.exit_code
     except typer.Abort as error:  # Typer's wrapping of an EOFError
         _complain(f"The input ended early: {error.__cause__}.")

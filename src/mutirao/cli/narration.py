@@ -3,14 +3,18 @@
 from mutirao.cli.terminal import Span
 from mutirao.core import events as ev
 from mutirao.core.journal import STEP
-from mutirao.core.text import count, one_line
+from mutirao.core.text import count, listing, one_line
 
 KINDS: tuple[type[ev.Event], ...] = (
     *(ev.ActionCreated, ev.ActionDenied, ev.AgentError, ev.BaseReady, ev.Checked, ev.Committed, ev.Compacted),
     *(ev.DelegationCompleted, ev.DeveloperStopped, ev.MessagesDelivered, ev.PlanRecorded, ev.Published),
     *(ev.RunStarted, ev.RunWaiting, ev.Scanned, ev.TaskBlocked, ev.TaskMoved, ev.TaskReturned, ev.ToolCalled),
-    *(ev.ToolResult, ev.TurnResumed),
+    *(ev.ToolResult, ev.TurnResumed, ev.CrossChecked, ev.QueueRefused, ev.Rebuilt, ev.Stalled),
 )
+
+
+# With many tasks at once, each step would scroll the milestones away.
+STEPS = (ev.ActionCreated, ev.Committed, ev.Compacted, ev.PlanRecorded, ev.ToolCalled, ev.ToolResult)
 
 
 def narrate(event: ev.Event) -> list[Span]:
@@ -46,14 +50,29 @@ def narrate(event: ev.Event) -> list[Span]:
             ]
         case ev.Published():
             return [_mark(True), f"published {event.branch}"]
+        case ev.TaskMoved(state="closed"):
+            return [f"closed. {one_line(event.note, 160)}"]
         case ev.TaskReturned():
             return [(f"back to the developer, correction {event.round} of 3", "yellow")]
         case ev.TaskBlocked():
             return [(f"blocked ({event.origin}): {one_line(event.reason, 160)}", "red")]
         case ev.RunWaiting(waiting_for="timer"):
             return [(one_line(event.note, 200), "yellow")]
+        case ev.RunWaiting(waiting_for="stop"):
+            return [("stopped the task", "yellow")]
         case ev.RunWaiting():
-            return [(f"waiting: {event.waiting_for} {one_line(event.note, 160)}", "yellow")]
+            return [(f"waits for {event.waiting_for}: {one_line(event.note, 160)}", "yellow")]
+        case ev.CrossChecked(result=cross) if "test file" not in cross.new_tests:
+            return [_mark(not cross.flags), one_line(f"{cross.new_tests}; {cross.old_tests}", 200)]
+        case ev.QueueRefused():
+            return [
+                _mark(False),
+                one_line(f"merged with {listing(event.rivals) or 'its base branch'}, {event.problem}", 200),
+            ]
+        case ev.Rebuilt():
+            return [f"rebuilt on {listing(event.on) or 'its base branch'}"]
+        case ev.Stalled():
+            return [(event.cause, "red")]
         case ev.TurnResumed():
             return [("resumed after an interruption", "yellow")]
         case ev.MessagesDelivered():

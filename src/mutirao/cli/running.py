@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -17,6 +18,7 @@ def run(
     task: Annotated[
         str | None, typer.Argument(metavar="TASK", help="What to do; - reads it from standard input.")
     ] = None,
+    backlog: Annotated[Path | None, typer.Option(metavar="FILE", help="Tasks in Markdown, CSV or JSON.")] = None,
     repo: Annotated[str, typer.Option(metavar="PATH|URL", help="The repository.")] = ".",
     model: Annotated[
         str | None, typer.Option(envvar="MUTIRAO_MODEL", metavar="M", help="Such as anthropic:NAME.")
@@ -46,14 +48,16 @@ def run(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Give the team a task, and follow it to a reviewed branch."""
+    """Give the team a task or a backlog, and follow it to reviewed branches."""
     from mutirao.cli import session
     from mutirao.service import intake
     from mutirao.service.app import MAX_TEXT_BYTES, decode_input
     from mutirao.service.projects import Changes
 
-    if task is None:
-        raise UsageError('Say what to do: mutirao run "Make parse() accept empty input".')
+    if (task is None) == (backlog is None):
+        raise UsageError(
+            'Say what to do, with one of: mutirao run "Make parse() accept empty input", or --backlog FILE.'
+        )
     if sandbox != "bubblewrap":
         raise UsageError(f"This version has no {sandbox} back end. Use --sandbox bubblewrap.")
     if task == "-":
@@ -77,6 +81,7 @@ def run(
     by_role |= {role: name for role, _, name in (item.partition("=") for item in role_model or [])}
     request = intake.Request(
         text=task,
+        backlog=backlog,
         repo=repo,
         models=intake.choose_models(model, by_role),
         changes=changes,
@@ -97,10 +102,9 @@ def work(json: options.Json = False) -> None:
 
 
 @commands.command()
-def demo(name: Annotated[str, typer.Argument(metavar="[task]")] = "task") -> None:
+def demo(name: Annotated[str, typer.Argument(metavar="[task|backlog]")] = "task") -> None:
     """Watch a scripted model drive the real sandbox and gates. It needs no key and no network."""
     from contextlib import ExitStack
-    from pathlib import Path
     from tempfile import TemporaryDirectory
 
     from mutirao.cli import session

@@ -3,23 +3,26 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import typer
 
 from mutirao.agent.model import Models
-from mutirao.cli import documents, render
+from mutirao.cli import documents, render, reports
 from mutirao.cli.prompts import Decider, ask_person, confirm, is_interactive
 from mutirao.cli.terminal import Terminal
 from mutirao.cli.watching import Watcher
 from mutirao.core.errors import MutiraoError
-from mutirao.service import decisions, delivery, intake, status, working
+from mutirao.core.states import FINISHED
+from mutirao.service import decisions, delivery, intake, reporting, status, working
 from mutirao.service import demo as demos
 from mutirao.service.app import App
 from mutirao.store.rows import Approval
 from mutirao.team.team import Team
 
+_FEW, _MANY = 3, 100
 _EXIT_STATUS = {"done": 0, "blocked": 1, "waiting": 3}
 
 
@@ -41,59 +44,67 @@ def execute(command: Coroutine[Any, Any, int]) -> NoReturn:
         try:
             return await task
         except asyncio.CancelledError:
-            Terminal(stderr=True).line("Stopped. Nothing is lost: `mutirao work` goes on from here.")
             return 128 + received[0]
 
     # Not asyncio.run, which would wait for every thread and stray task before it returned.
     raise typer.Exit(asyncio.new_event_loop().run_until_complete(interruptible()))
 
 
+@contextmanager
+def _if_interrupted(message: str) -> Iterator[None]:
+    try:
+        yield
+    except asyncio.CancelledError:
+        Terminal(stderr=True).line(message)
+        raise
+
+
 async def _follow(app: App, team: Team, watcher: Watcher) -> None:
     logging.basicConfig(handlers=[logging.FileHandler(app.home.log, delay=True)], format="%(asctime)s %(message)s")
-    with watcher:
+    with _if_interrupted("Stopped. Nothing is lost: `mutirao work` goes on from here."), watcher:
         await working.work(app, team, watcher.watch, watcher.task_ids)
 
 
-def _conclude(
-    out: Terminal, views: list[status.TaskView], *, json: bool, shown: list[status.TaskView] | None = None
-) -> int:
+def _conclude(app: App, out: Terminal, views: list[status.TaskView], seen: Collection[str], *, json: bool) -> int:
+    """A few tasks are shown in full. Of many, those that need the person are, and the report has the rest."""
     if json:
         documents.show(documents.status(views))
-    else:
-        for view in views if shown is None else shown:
-            out.line()
-            render.task(out, view)
+        return _EXIT_STATUS[status.outcome(views)]
+    relevant = [view for view in views if view.task.id in seen or view.task.state not in FINISHED]
+    if len(relevant) > _FEW:
+        out.line()
+        render.overview(out, relevant[:_MANY])
+        relevant = [view for view in relevant if view.next_command and view.task.state != "awaiting_user"][:_FEW]
+    for view in relevant:
+        out.line()
+        render.task(out, view)
+    if len(views) > _FEW:
+        report = reporting.report(app, views[0].project.source if len({v.project.id for v in views}) == 1 else None)
+        out.line(f"\n{reports.headline(report)} `mutirao report` has the evidence.")
+        reports.next_steps(out, report)
+    elif not relevant:
+        out.line("There is nothing to do.")
     return _EXIT_STATUS[status.outcome(views)]
 
 
-async def _submit(app: App, out: Terminal, request: intake.Request, decide: Decider | None) -> tuple[Team, str]:
-    models = Models(app.home)
-    accepted = await intake.submit(app, models, request)
+async def run(app: App, request: intake.Request, *, json: bool = False, decide: Decider | None = None) -> int:
+    out, models = Terminal(stderr=json), Models(app.home)
+    with _if_interrupted("Stopped before anything was queued. Run it again."):
+        accepted = await intake.submit(app, models, request)
     render.adoption(out, accepted, request.models)
-    team = Team(app.db, models)
-    watcher = Watcher(app, out, [accepted.task.id], decide, since={accepted.project.id: accepted.project.last_seq})
-    await _follow(app, team, watcher)
-    return team, accepted.task.id
-
-
-async def run(app: App, request: intake.Request, *, json: bool) -> int:
-    out = Terminal(stderr=json)
-    _, task_id = await _submit(app, out, request, ask_person if is_interactive() and not json else None)
-    return _conclude(out, status.status(app, names=[task_id]), json=json)
+    ours = {*accepted.added, *accepted.known}
+    decide = ask_person if is_interactive() and not json else decide
+    await _follow(
+        app, Team(app.db, models), Watcher(app, out, ours, decide, {accepted.project.id: accepted.project.last_seq})
+    )
+    return _conclude(app, out, status.status(app, names=ours) if ours else [], ours, json=json)
 
 
 async def work(app: App, *, json: bool) -> int:
     out = Terminal(stderr=json)
     watcher = Watcher(app, out, None, ask_person if is_interactive() and not json else None)
     await _follow(app, Team(app.db), watcher)
-    views = status.status(app)
-    touched = [view for view in views if view.task.id in watcher.seen]
-    if not json and len(touched) < len(views):
-        out.line()
-        render.overview(out, [view for view in views if view.next_command and view.task.id not in watcher.seen])
-    if not json and not views:
-        out.line("There is nothing to do.")
-    return _conclude(out, views, json=json, shown=touched)
+    return _conclude(app, out, status.status(app), watcher.seen, json=json)
 
 
 async def demo(app: App, name: str) -> int:
@@ -104,17 +115,17 @@ async def demo(app: App, name: str) -> int:
 
     out, request = Terminal(), await demos.stage(app, name)
     out.line("The model in this demo is scripted. The sandbox, git, policy and gates are real.\n", "yellow")
-    team, task_id = await _submit(app, out, request, ask_person if is_interactive() else stand_in)
-    exit_status = _conclude(out, status.status(app, names=[task_id]), json=False)
-    if exit_status:
+    if exit_status := await run(app, request, decide=stand_in):
         return exit_status
-    out.line()
-    render.diff(out, (await delivery.diff(app, task_id))[1])
+    if request.text:
+        out.line()
+        render.diff(out, (await delivery.diff(app, delivery.mergeable(app, request.repo)[0][0].id))[1])
     if not is_interactive():
         out.line("\nWith no terminal to ask on, the demo merges in your place.", "yellow")
-    elif not await confirm(out, "\nMerge it?"):
+    elif not await confirm(out, "\nMerge?"):
         return 0
-    render.merged(out, *await delivery.merge(app, team, task_id))
+    if exit_status := await merge(app, [], request.repo, None):
+        return exit_status
     out.line('\nNow try your own repository: mutirao run "..." --repo PATH --model anthropic:NAME')
     return 0
 
@@ -130,7 +141,7 @@ async def merge(app: App, names: list[str], repo: str | None, commit: str | None
     all_merged = True
     for name, expected in wanted:
         try:
-            with out.busy(f"Merging {name}"):
+            with _if_interrupted(f"Stopped. Run `mutirao merge {name}` again."), out.busy(f"Merging {name}"):
                 task, remark = await delivery.merge(app, team, name, expected)
         except MutiraoError as refusal:
             if len(wanted) == 1:

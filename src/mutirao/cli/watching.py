@@ -5,12 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from mutirao.cli import narration, render
+from mutirao.cli import facts, narration
 from mutirao.cli.prompts import Decider
 from mutirao.cli.terminal import Terminal, styled
 from mutirao.core import events as ev
 from mutirao.core.text import one_line
-from mutirao.service import status
+from mutirao.service import decisions, status
 from mutirao.service.app import App
 from mutirao.store.rows import Approval
 
@@ -65,9 +65,11 @@ class Watcher:
         return await self._ask()
 
     def _note(self, record: ev.Record) -> None:
-        if spans := narration.narrate(record.event):
-            task = [] if self.task_ids or not record.task_id else [(f"{record.task_id} ", "dim")]
-            self.out.spans(*task, (f"{record.actor:<13} ", "cyan"), *spans)
+        several = self.task_ids is not None and len(self.task_ids) > 1
+        hushed = isinstance(record.event, narration.STEPS) and record.task_id and (several or len(self._active) > 1)
+        if not hushed and (spans := narration.narrate(record.event)):
+            task = [(f"{record.task_id}  ", "dim")] if record.task_id and (several or self.task_ids is None) else []
+            self.out.spans((f"{record.actor:<13} ", "cyan"), *task, *spans)
         self.seen.update(filter(None, [record.task_id]))
         activity = self._active.setdefault(record.task_id, Activity())
         if record.actor != activity.agent and isinstance(
@@ -94,20 +96,18 @@ class Watcher:
         from rich.spinner import Spinner
 
         active = [(task_id, activity) for task_id, activity in self._active.items() if activity.doing][:_PANEL_ROWS]
-        names = [task_id for task_id, _ in active if task_id]
-        spent = (
-            {view.task.id: view.spent for view in status.status(self.app, names=names, journals=False)} if names else {}
-        )
+        spent = status.spent_on(self.app, [task_id for task_id, _ in active if task_id])
         rows: list[RenderableType] = []
         for task_id, activity in active:
-            cost = render.cost(spent[task_id]) if task_id else "on the base commit"
+            cost = facts.cost(spent[task_id]) if task_id else "on the base commit"
+            doing = f"{task_id}: {activity.doing}" if task_id and len(active) > 1 else activity.doing
             width = max(20, self.out.console.width - len(cost) - len(activity.agent) - 8)
-            text = styled([(f"{activity.agent}  ", "bold cyan"), one_line(activity.doing, width), (f"  {cost}", "dim")])
+            text = styled([(f"{activity.agent}  ", "bold cyan"), one_line(doing, width), (f"  {cost}", "dim")])
             spinner = Spinner("dots", text)
             spinner.start_time = 0
             rows.append(spinner)
             if activity.plan and len(active) == 1:
-                rows += [styled(["  ", render.plan_step(step)]) for step in activity.plan.steps]
+                rows += [styled(["  ", facts.plan_step(step)]) for step in activity.plan.steps]
         live.update(Group(*rows), refresh=True)
 
     async def _ask(self) -> bool:
@@ -133,5 +133,7 @@ class Watcher:
         return True
 
     def _pending(self) -> list[Approval]:
-        views = status.status(self.app, names=self.task_ids or (), journals=False)
-        return [view.approval for view in views if view.approval]
+        ours = self.task_ids
+        return [
+            found for found in decisions.pending(self.app) if ours is None or not found.task_id or found.task_id in ours
+        ]

@@ -25,6 +25,9 @@ _MANIFESTS = """pyproject.toml setup.py setup.cfg *requirements*.txt *requiremen
 _MANIFEST = re.compile(
     r"(^|/)(" + "|".join(re.escape(name).replace(r"\*", "[^/]*") for name in _MANIFESTS) + r"|requirements/[^/]+)$"
 )
+_SOURCE = re.compile(
+    r"\.(py|[cm]?[jt]sx?|go|rs|java|kt|rb|php|c|h|cc|cpp|cs|swift|exs?|sh|bash|sql|pl|lua|ya?ml|html?)$"
+)
 _RUNNER_FILES = ("pytest.ini", "pytest.toml", "tox.ini", "noxfile.py", ".mocharc*", "jest.config.*", "vitest.config.*")
 
 _TEST_CASE = re.compile(r"^\s*(async )?def test|^\s*(it|test)(\.each\b.*)?\s*\(|^func Test|#\[(\w+::)?test\]|@Test\b")
@@ -118,12 +121,20 @@ def flags(changes: Sequence[FileChange], check: str) -> tuple[str, ...]:
         "the check's own scripts or settings changed": [
             c.path for c in changes if any(_changes_check(side, check) for side in _without_renaming(c))
         ],
+        "source files hold a NUL byte, which hides them from diffs": [
+            change.path for change in changes if b"\0" in (change.new or b"")[:8000] and _SOURCE.search(change.path)
+        ],
         "CI files changed": [change.path for change in changes if is_ci(change.path) or is_ci(change.old_path)],
         "suppressions were added": [
             change.path for change in changes if _hits(change.added, _SUPPRESSION) > _hits(change.removed, _SUPPRESSION)
         ],
     }
     return tuple(f"{what}: {listing(paths)}" for what, paths in found.items() if paths)
+
+
+def dependency_notice(changes: Sequence[FileChange]) -> str:
+    manifests = [change.path for change in changes if _MANIFEST.search(change.path)]
+    return f"dependency manifests changed: {listing(manifests)}" if manifests else ""
 
 
 def _dropped(change: FileChange) -> bool:

@@ -28,7 +28,8 @@ _PASS_LINES = re.compile(r"^ok +\d+\b(?!.*# (?i:skip|todo))|^--- PASS: ", re.MUL
 _GO_PACKAGES = re.compile(r"^ok\s+\S+\s+(?:[\d.]+s|\(cached\))(?!.*no tests)", re.MULTILINE)
 # Node's runner lists a file as a case when it held no test or could not be loaded.
 _NODE_FILE = re.compile(r"/\S*\.[cm]?[jt]s")
-_COMMANDS_AFTER_TESTS = re.compile(r"(test|JUNIT)\b.*&&")
+# A runner itself as the last command. Anything else may hold steps that a failing test cuts off.
+_ENDS_WITH_RUNNER = re.compile(r"(\b(pytest|vitest|node --test)\b|MUTIRAO_JUNIT)[^&|;\n]*$")
 
 
 def read_run(exit_code: int | None, output: str, junit: bytes) -> CheckRun:
@@ -104,7 +105,9 @@ def describe_base(run: CheckRun | None) -> str:
 def judge(run: CheckRun, base: CheckRun | None, command: str) -> CheckResult:
     failed, known = failing(run), set(failing(base))
     new = [name for name in failed if name not in known]
-    if run.exit_code is None:
+    if run.never_ran:
+        problem = run.never_ran[0].lower() + run.never_ran[1:]
+    elif run.exit_code is None:
         problem = "the check did not finish within its time limit"
     elif new:
         problem = f"{count(len(new), 'test')} newly failing: {listing(new, 20)}"
@@ -119,8 +122,8 @@ def judge(run: CheckRun, base: CheckRun | None, command: str) -> CheckResult:
     if failed:
         summary += f"; {len(failed)} still failing as on the base: {listing(failed)}"
     flags = _lost_tests(run, base)
-    if run.exit_code and _COMMANDS_AFTER_TESTS.search(command):
-        flags += (f"the check exited with status {run.exit_code}, so its commands after `&&` may not have run",)
+    if run.exit_code and not _ENDS_WITH_RUNNER.search(command.strip()):
+        flags += (f"the check exited with status {run.exit_code}, so steps after its tests may not have run",)
     return CheckResult(outcome="pass", summary=summary, unchecked=not run.passed, flags=flags)
 
 

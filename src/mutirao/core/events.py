@@ -6,7 +6,7 @@ from typing import Any, ClassVar, dataclass_transform
 from mutirao.core.actions import Action
 from mutirao.core.conversation import Call, Part, PlanStep, Usage
 from mutirao.core.errors import Origin
-from mutirao.core.evidence import CheckResult, Review, ScanResult
+from mutirao.core.evidence import CheckResult, CrossRuns, Review, ScanResult
 from mutirao.core.states import TaskState, Wait
 
 KINDS: dict[str, type["Event"]] = {}
@@ -110,6 +110,10 @@ class WorkPreserved(Event, name="task.work_preserved"):
 
 class FindingWaived(Event, name="task.finding_waived"):
     finding: str
+
+
+class Stalled(Event, name="execution.stalled"):
+    cause: str
 
 
 class DeveloperIdle(Event, name="dev.idle"):
@@ -280,16 +284,33 @@ class QuestionAnswered(Event, name="question.answered"):
 class GatesStarted(Event, name="gate.started"):
     title: str
     summary: str
+    written: tuple[str, ...] = ()  # the files that the developer wrote with its file tools
 
 
 class Committed(Event, name="gate.committed"):
     commit: str
-    left_out: tuple[str, ...] = ()  # nested repositories
+    nested_repositories: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
 
 
 class Checked(Event, name="gate.checked"):
     commit: str
     result: CheckResult
+
+
+class CrossChecked(Event, name="gate.cross_checked"):
+    commit: str
+    result: CrossRuns
+
+
+class Rebuilt(Event, name="gate.rebuilt"):
+    start: str
+    on: tuple[str, ...]
+
+
+class QueueRefused(Event, name="merge_queue.refused"):
+    rivals: tuple[str, ...]  # none where it clashes with the base branch itself
+    problem: str
 
 
 class DelegationStarted(Event, name="delegation.started"):

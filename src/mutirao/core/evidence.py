@@ -16,6 +16,7 @@ class CheckRun:
     output: str
     passed: int
     tests: dict[str, TestOutcome] | None = None  # only from a JUnit report
+    never_ran: str = ""  # what failed before the check could start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,12 +29,20 @@ class CheckResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CrossRuns:
+    new_tests: str  # the change's tests, on the old code
+    old_tests: str  # the tests as they were, on the new code
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Review:
     reviewer: str
     verdict: ReviewVerdict
     summary: str
     findings: tuple[str, ...] = ()
     suggestions: tuple[str, ...] = ()
+    proofs: tuple[str, ...] = ()  # one for each acceptance criterion; empty where the reviewer gave none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +80,9 @@ class Evidence:
     added: int = 0
     removed: int = 0
     change_flags: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()  # worth a look, but no reason to hold a merge back
     check: CheckResult | None = None
+    cross_runs: CrossRuns | None = None
     reviews: tuple[Review, ...] = field(default=())
     scan: ScanResult | None = None
 
@@ -81,4 +92,4 @@ class Evidence:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return self.change_flags + (self.check.flags if self.check else ())
+        return (*self.change_flags, *(flag for run in (self.check, self.cross_runs) if run for flag in run.flags))

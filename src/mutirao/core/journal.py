@@ -42,6 +42,7 @@ class Journal:
         self.call_ids: set[str] = set()
         self.held: list[ev.Told] = []  # no message may come between a call and its result
         self.finish: ev.ToolResult | None = None
+        self.setbacks: list[str] = []  # calls of the latest reply that did not do what the model took for granted
 
         self.attempts: list[Attempt] = []
         self.idle_replies = 0
@@ -49,6 +50,8 @@ class Journal:
         self.effects: list[str] = []
         self.unknown_outcomes: list[str] = []
         self.resumed = False
+        self.tree = ""  # the name of the run's tree, once it has one
+        self.written: dict[str, None] = {}  # paths, in order
         self.sandboxes = 0
         self.sandbox_restarted = False
 
@@ -68,10 +71,6 @@ class Journal:
 
     def last(self, kind: type[E]) -> E | None:
         return next((fact for fact in reversed(self._facts) if isinstance(fact, kind)), None)
-
-    @property
-    def pending(self) -> list[Proposal]:
-        return [proposal for proposal in self.proposals.values() if proposal.state == "pending"]
 
     def apply(self, event: ev.Event) -> None:
         match event:
@@ -108,6 +107,10 @@ class Journal:
                 for key, proposal in list(self.proposals.items()):
                     if key.startswith(STEP) and proposal.state == "denied":
                         del self.proposals[key]
+            case ev.TreeCreated():
+                self.tree = event.tree
+            case ev.TreeLost():
+                self.tree = ""
             case ev.SandboxStarted():
                 self.sandbox_restarted = self.sandboxes > 0
                 self.sandboxes += 1
@@ -117,6 +120,7 @@ class Journal:
     def _replied(self, reply: ev.Replied) -> None:
         self.history.append(reply)
         self.open_calls = {call.id: call for call in reply.calls}
+        self.setbacks = []
         self.call_ids.update(self.open_calls)
         self.idle_replies = 0 if self.open_calls else self.idle_replies + 1
         # Some servers report no usage, or only the part of the prompt that they had not cached.
@@ -134,6 +138,10 @@ class Journal:
             self.unknown_outcomes.append(one_line(call.gist))
         elif started and result.ok and (started.intent or result.call in self.proposals):
             self.effects.append(one_line(call.gist))
+        if started and started.intent and result.ok:
+            self.written[str(call.arguments["path"])] = None
+        if result.outcome_unknown or result.refused_hosts or not (started or call.name == "record_plan"):
+            self.setbacks.append(one_line(call.gist))
         if result.finish is not None:
             self.finish = result
         if result.refused_hosts:
@@ -151,8 +159,10 @@ class Journal:
             return
         self.history.append(message)
         self.context_tokens += size(message) // 4
-        if message.source not in ("nudge", "network"):  # new instructions reopen the work
-            self.finish, self.attempts, self.idle_replies = None, [], 0
+        if message.source != "network":
+            self.finish = None
+        if message.source not in ("nudge", "network"):  # new instructions are a fresh start
+            self.attempts, self.idle_replies = [], 0
 
     def _settle(self, action_id: str, state: Literal["approved", "denied", "executed"], reason: str = "") -> None:
         key = self._keys[action_id]

@@ -33,6 +33,8 @@ class Pattern:
             tokens = tuple(shlex.split(found[2].lower() if kind == "network" else found[2]))
         except ValueError:
             raise ValueError(f"{text!r} has a quote that is never closed") from None
+        if kind == "terminal" and tokens and tokens[0].endswith(":*"):
+            raise ValueError(f"{text!r} would match nothing; patterns already match by prefix, so leave out the :*")
         if kind == "network":
             if len(tokens) > 1 or any("/" in token for token in tokens):
                 raise ValueError(f"{text!r} must name one host, like Network(example.org:8443)")
@@ -83,6 +85,8 @@ class Pattern:
 
 
 def _token_matches(token: str, word: str | None) -> bool:
+    if token.endswith(":*") and token[:-2] == word:  # as other tools read `git clean:*`
+        return True
     if token.endswith("*"):
         return token == "*" or (word is not None and word.startswith(token[:-1]))
     return token == word

@@ -11,11 +11,12 @@ TaskState = Literal[
 ]
 WORKING: tuple[TaskState, ...] = ("todo", "in_progress", "awaiting_qa", "awaiting_secops")
 FINISHED: tuple[TaskState, ...] = ("merged", "closed")
+DELIVERED: tuple[TaskState, ...] = ("awaiting_user", *FINISHED)  # a task that needs one of these may start
 
 RunState = Literal["ready", "running", "waiting", "done"]
 
 # What a waiting run waits for. "colleague" is another run of the same task; a timer ends by itself.
-Wait = Literal["approval", "question", "budget", "provider", "stop", "resume", "timer", "colleague"]
+Wait = Literal["approval", "question", "budget", "provider", "stop", "resume", "timer", "colleague", "dependency"]
 
 ContainerState = Literal["provisioning", "running", "stopped", "failed", "removed"]
 _CONTAINER_MOVES: dict[ContainerState | None, tuple[ContainerState, ...]] = {

@@ -8,6 +8,7 @@ from mutirao.core.conversation import Call
 from mutirao.core.errors import Failure
 from mutirao.core.journal import Journal
 from mutirao.core.loops import BLOCK_AFTER, find_loop
+from mutirao.core.text import listing
 
 MAX_NUDGES = 2
 
@@ -34,7 +35,7 @@ class AskForHosts:
 
 @dataclass(frozen=True)
 class Nudge:
-    reply: ev.Replied
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ def next_step(journal: Journal) -> Step:
         return AskForHosts(journal.refused_hosts)
     for call in journal.open_calls.values():
         return Reconcile(call) if call.id in journal.started else Execute(call)
+    if journal.finish and journal.setbacks:
+        return Nudge(
+            f"was not taken as final, because you wrote it before you saw the result of: {listing(journal.setbacks)}"
+        )
     if journal.finish:
         return Finished(journal.finish.tool, journal.finish.finish or {})
 
@@ -61,7 +66,9 @@ def next_step(journal: Journal) -> Step:
     if journal.idle_replies > MAX_NUDGES:
         return Failure("model", f"The model replied {journal.idle_replies} times without calling a tool.", advice)
     if journal.history and isinstance(reply := journal.history[-1], ev.Replied):
-        return Nudge(reply)
+        return Nudge(
+            "reached the output limit, so be briefer" if reply.cut_off else "had no tool call, and nobody reads it"
+        )
     return AskModel()
 
 

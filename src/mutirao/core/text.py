@@ -1,5 +1,6 @@
 """Making text from models, commands and files fit to store, send and show."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 
@@ -39,6 +40,10 @@ def clip(text: str, limit: int) -> str:
 def one_line(text: str, limit: int = 100) -> str:
     line = " ".join(text.split(maxsplit=limit)[:limit])
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 
 def count(number: int, noun: str) -> str:

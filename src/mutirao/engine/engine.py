@@ -17,17 +17,19 @@ from mutirao.store import runs
 from mutirao.store.rows import RunRow
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
-from mutirao.team import claims, names
+from mutirao.team import claims, names, stalls
 from mutirao.team.driving import drive, may_linger, settle
 from mutirao.team.team import Team
 
 POLL_SECONDS = 2
+TIDY_SECONDS = 300
 STOP_SECONDS = 1.5
 
 
 @dataclass
 class Live:
     row: RunRow
+    recovering: bool
     work: asyncio.Task[None]
     whole: asyncio.Task[None]  # the work, and then settling what it held
 
@@ -56,12 +58,14 @@ class Engine:
         loop.add_reader(bell, answer_bell)
         self.db.on_wake = self._wake.set
         limits.sweep()
-        tidying = asyncio.create_task(tidy(self.db))
+        tidying, tidied_at = asyncio.create_task(tidy(self.db)), time.monotonic()
         try:
             while self._fault is None:
                 self._wake.clear()
                 pause = await self._tick()
                 self.ticked.set()
+                if self.live and tidying.done() and time.monotonic() - tidied_at > TIDY_SECONDS:
+                    tidying, tidied_at = asyncio.create_task(tidy(self.db)), time.monotonic()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await self._wake.wait()
@@ -89,6 +93,8 @@ class Engine:
             orphans = self._orphans(tx)
             starting = [runs.move(tx, row, "running") for row in self._startable(tx, orphans)]
             next_timer = tx.execute(sa.select(sa.func.min(run_table.c.wake_at)).where(*timers)).scalar()
+            if not (self.live or starting or orphans):
+                stalls.report_stalls(tx)
             tx.wakes = False
         for row in orphans:
             self._launch(row, recover)
@@ -115,7 +121,8 @@ class Engine:
 
     def _startable(self, tx: Transaction, orphans: list[RunRow]) -> list[RunRow]:
         taken = {(row.project_id, row.lane) for row in (*orphans, *(live.row for live in self.live.values()))}
-        return [row for row in readiness.next_in_each_lane(tx) if (row.project_id, row.lane) not in taken]
+        waiting = (row for row in readiness.next_in_each_lane(tx) if row.id not in self.live)
+        return [row for row in waiting if (row.project_id, row.lane) not in taken]
 
     def _launch(self, row: RunRow, job: Callable[[Team, RunRow], Awaitable[None]]) -> None:
         async def work() -> None:
@@ -133,7 +140,7 @@ class Engine:
                 del self.live[row.id]
                 self._wake.set()
 
-        live = self.live[row.id] = Live(row, asyncio.create_task(work()), asyncio.create_task(whole()))
+        live = self.live[row.id] = Live(row, job is recover, asyncio.create_task(work()), asyncio.create_task(whole()))
 
     async def _stop(self, tidying: asyncio.Task[None]) -> None:
         stopping = list(self.live.values())
@@ -143,7 +150,7 @@ class Engine:
         try:
             with self.db.write() as tx:
                 for live in stopping:
-                    if tx.get(RunRow, live.row.id).generation == live.row.generation:
+                    if not live.recovering and tx.get(RunRow, live.row.id).generation == live.row.generation:
                         runs.move(tx, live.row, "ready")
         finally:
             await asyncio.wait([*tasks, tidying, asyncio.create_task(self.team.close())], timeout=STOP_SECONDS)

@@ -11,7 +11,7 @@ from mutirao.store.rows import RunRow
 from mutirao.store.runs import Fenced, Run
 from mutirao.team import lifecycle, names
 from mutirao.team.driving import keep_work
-from mutirao.team.team import Team, tree_name
+from mutirao.team.team import Team, trees_of
 
 GATE_WINDOW_SECONDS = 2 * 3600
 
@@ -20,7 +20,7 @@ async def recover(team: Team, row: RunRow) -> None:
     """Resume it once and only while it is fresh, since a crash may well be its own doing."""
     home, idle = team.db.home, time.time() - row.active_at
     run = Run(team.db, row)
-    for folder in run.folder.trees.glob(f"{tree_name(row)}*"):
+    for folder in trees_of(run.folder, row):
         await kill_leftovers(folder)
     with suppress(Fenced):
         await keep_work(run)

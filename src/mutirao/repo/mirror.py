@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from mutirao.core.changes import FileChange
 from mutirao.core.errors import Failed
@@ -23,6 +24,7 @@ _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
 class TreeEntry:
     mode: str
     blob: str
+    is_new: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,32 @@ class Mirror:
             position = end + 2 + size
         return contents
 
+    async def tree_of(self, commit: str) -> str:
+        return (await self.git("rev-parse", "--verify", f"{commit}^{{tree}}")).text
+
+    async def changed_entries(self, old: str, new: str) -> dict[str, TreeEntry]:
+        """Each changed path as it is in `new`, where a deleted one has a mode and a blob of zeros."""
+        fields = (await self.git("diff-tree", "-r", "-z", old, new)).paths
+        rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
+        return {path: TreeEntry(mode, blob, is_new=status == "A") for (_, mode, _, blob, status), path in rows}
+
     async def changed_paths(self, old: str, new: str) -> list[str]:
-        return (await self.git("diff-tree", "-r", "-z", "--name-only", old, new)).paths
+        return list(await self.changed_entries(old, new))
+
+    async def graft(self, commit: str, donor: str, paths: Sequence[str]) -> str:
+        """The tree of `commit`, with those paths as `donor` has them."""
+        entries = await self.changed_entries(commit, donor)
+        request = "".join(f"{entries[path].mode} {entries[path].blob}\t{path}\0" for path in paths)
+        with TemporaryDirectory() as scratch:
+            env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            await self.git("read-tree", commit, env=env)
+            await self.git("update-index", "--replace", "-z", "--index-info", stdin=os.fsencode(request), env=env)
+            return (await self.git("write-tree", env=env)).text
+
+    async def first_parents(self, old: str, new: str) -> list[tuple[str, str]]:
+        """The commits after `old` up to `new`, oldest first, with their subjects."""
+        lines = (await self.git("log", "--first-parent", "--reverse", "--format=%H %s", f"{old}..{new}")).text
+        return [(line[:40], line[41:]) for line in lines.splitlines()]
 
     async def changes(self, old: str, new: str) -> list[FileChange]:
         """Both sides of each changed file. A renamed file is compared with its former self too."""
@@ -131,13 +157,12 @@ class Mirror:
     async def contains(self, commit: str, ancestor: str) -> bool:
         return (await self.git("merge-base", "--is-ancestor", ancestor, commit, check=False)).code == 0
 
-    async def merge(self, base: str, ours: str, theirs: str) -> Merge:
-        """Apply what `theirs` changed since `base` to `ours`, even where the base's history was rewritten."""
-        # Older gits take no explicit merge base, so `ours` is restated as a child of it.
-        restated = await self.commit(f"{ours}^{{tree}}", [base], "The base branch now", at=1e9)
-        result = await self.git(
-            "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", restated, theirs, check=False
-        )
+    async def merge(self, ours: str, theirs: str, *, since: str | None = None) -> Merge:
+        """With `since`, apply just what `theirs` changed after that commit, whatever history the two share."""
+        if since:  # older gits take no explicit merge base, so `ours` is restated as its child
+            ours = await self.commit(f"{ours}^{{tree}}", [since], "The other side", at=1e9)
+        options = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories", "-z")
+        result = await self.git("merge-tree", *options, ours, theirs, check=False)
         if result.code not in (0, 1) or not result.paths:
             raise Failed("infra", f"git could not merge: {result.complaint}.", "Mutirão needs git 2.38 or later.")
         tree, *conflicts = result.paths

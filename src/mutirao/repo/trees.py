@@ -7,9 +7,13 @@ convenience alone: the host writes it once and never reads it.
 import asyncio
 import json
 import os
+import posixpath
 import re
 import secrets
 import shutil
+import stat
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +21,7 @@ from mutirao.core.errors import Failed, Origin
 from mutirao.core.text import decode
 from mutirao.repo.git import Git, execute
 from mutirao.repo.mirror import SUBMODULE, Mirror
-from mutirao.sandbox.bubblewrap import GIT_OBJECTS
+from mutirao.sandbox.bubblewrap import GIT_OBJECTS, WORKSPACE
 from mutirao.sandbox.sandbox import kill_leftovers
 
 NEVER_COMMITTED = """node_modules/ .venv/ /venv/ __pycache__/ *.pyc *.egg-info/ .pytest_cache/ .mypy_cache/
@@ -40,6 +44,16 @@ class Snapshot:
     nested_repositories: tuple[str, ...]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What is known of the setup that made a tree's dependencies."""
+
+    commit: str = ""
+    hosts: Sequence[str] = ()
+    products: Sequence[str] = ()  # as patterns for git to exclude
+    read: Sequence[str] = ()  # the tracked files that it opened
+
+
 class Tree:
     def __init__(self, folder: Path, mirror: Mirror) -> None:
         self.folder, self.mirror = folder, mirror
@@ -52,16 +66,13 @@ class Tree:
         return Tree(self.folder.with_name(f"draft-{os.getpid()}-{secrets.token_hex(4)}"), self.mirror)
 
     @property
-    def setup_hosts(self) -> list[str]:
-        return self._notes().get("hosts", [])
+    def setup(self) -> Setup:
+        file = self.folder / "setup.json"
+        return Setup(**json.loads(file.read_bytes())) if file.exists() else Setup()
 
     @property
     def _excluded(self) -> list[str]:
-        return NEVER_COMMITTED + self._notes().get("products", [])
-
-    def _notes(self) -> dict[str, list[str]]:
-        file = self.folder / "setup.json"
-        return json.loads(file.read_bytes()) if file.exists() else {}
+        return [*NEVER_COMMITTED, *self.setup.products]
 
     def _git(self, index: str = "index") -> Git:
         env = {"GIT_DIR": self.mirror.path, "GIT_WORK_TREE": self.workspace, "GIT_INDEX_FILE": self.folder / index}
@@ -111,15 +122,27 @@ class Tree:
         else:
             await self._git("workspace/.git/index")("read-tree", head)
 
-    async def reduce_to_dependencies(self, hosts: list[str]) -> None:
+    async def reduce_to_dependencies(self, commit: str, hosts: list[str]) -> None:
         """After setup, keep only what setup added, and note it so that no task commits it."""
+        read = await asyncio.to_thread(_opened, self.workspace, await self.mirror.entries(commit))
         added = await self._git()(
             "ls-files", "-z", "--others", "--directory", "--no-empty-directory", "--exclude-standard"
         )
         products = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in added.paths if "\n" not in path]
         await self._git()("read-tree", "--reset", "-u", _EMPTY_TREE)
         await _remove(self.workspace / ".git", self.folder / "tmp", self.folder / "run", self.folder / "index")
-        (self.folder / "setup.json").write_text(json.dumps({"hosts": hosts, "products": products}))
+        setup = Setup(commit=commit, hosts=sorted({*self.setup.hosts, *hosts}), products=products, read=read)
+        (self.folder / "setup.json").write_text(json.dumps(vars(setup)))
+
+    async def ignored_among(self, written: Sequence[str]) -> tuple[str, ...]:
+        """Those of the files that a snapshot leaves out, other than caches. No sandbox may be running."""
+        paths = {posixpath.relpath(posixpath.join(WORKSPACE, path), WORKSPACE) for path in written}
+        inside = sorted(path for path in paths if not path.startswith("..") and "\0" not in path)[:500]
+        if not inside:
+            return ()
+        caches = (f"--exclude={name}" for name in NEVER_COMMITTED)
+        found = await self._git()("ls-files", "-z", "--others", *caches, "--", *inside)
+        return tuple(path for path in found.paths if path in paths)
 
     async def snapshot(self) -> Snapshot:
         """Store the working files in the mirror. No sandbox may be running on them."""
@@ -177,6 +200,17 @@ class Tree:
             # Out of its name first, so that a tree which exists stays whole.
             doomed = self.folder.rename(self.draft().folder)
             await _remove(doomed)
+
+
+def _opened(workspace: Path, paths: Iterable[str]) -> list[str]:
+    """The files that were read since they were checked out. The first read moves a file's access time."""
+    opened = []
+    for path in paths:
+        with suppress(OSError):
+            times = os.lstat(f"{workspace}/{path}")
+            if stat.S_ISREG(times.st_mode) and times.st_atime_ns > times.st_mtime_ns:
+                opened.append(path)
+    return opened
 
 
 def _without_caches(paths: list[str]) -> list[str]:

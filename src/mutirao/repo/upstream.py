@@ -13,6 +13,8 @@ from mutirao.store.home import absolute
 
 _URL = re.compile(r"(https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:")
 _FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow")
+# Only this protocol lets a commit be fetched by its id.
+_ANY_COMMIT = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "protocol.version", "GIT_CONFIG_VALUE_0": "2"}
 
 
 class Upstream(Protocol):
@@ -60,19 +62,29 @@ async def locate(given: str) -> Upstream:
 async def refresh(upstream: Upstream, mirror: Mirror, branch: str, tip: str) -> None:
     """Bring the branch's tip, with its history and tags, into the mirror."""
     await mirror.create()
-    if await mirror.git.resolve(f"refs/mutirao/bases/{tip}"):
-        return
-    git = Git(mirror.path, mirror.git.env, as_user=True)
-    await git(*_FETCH, "--end-of-options", upstream.source, f"+refs/heads/{branch}:refs/mutirao/fetched")
-    await mirror.keep(f"bases/{tip}", tip)
+    if await mirror.git.resolve(ref := f"refs/mutirao/bases/{tip}") != tip:
+        git = Git(mirror.path, mirror.git.env, as_user=True)
+        fetch = (*_FETCH, "--end-of-options", upstream.source, f"+refs/heads/{branch}:{ref}")
+        if (await git(*fetch, check=False)).code:
+            await git(*fetch)  # another command's fetch may have held a lock
+        await mirror.keep(f"bases/{tip}", tip)
 
 
-async def publish(upstream: Upstream, mirror: Mirror, branch: str, commit: str, earlier: str | None) -> None:
-    """Safe to repeat. `earlier` is the commit that we last published there."""
+async def follow(upstream: Upstream, mirror: Mirror, branch: str) -> str:
+    """The branch's tip as it is now, in the mirror."""
+    tip = await upstream.tip(branch)
+    if tip is None:
+        raise Failed("infra", f"The base branch {branch} is gone.", "Make it again, then try again.")
+    await refresh(upstream, mirror, branch, tip)
+    return tip
+
+
+async def publish(upstream: Upstream, mirror: Mirror, branch: str, commit: str, ours: set[str]) -> None:
+    """Safe to repeat. `ours` holds the commits that we may have put there before."""
     current = await upstream.tip(branch)
     if current == commit:
         return
-    if current and current != earlier:
+    if current and current not in ours:
         raise Failed(
             "policy",
             f"{branch} has commits that Mutirão did not make, so it was left as it is.",
@@ -138,8 +150,7 @@ class Local:
 
     async def _receive(self, mirror: Mirror, commit: str) -> None:
         """Copy just this commit's objects, and move no ref."""
-        await mirror.keep(f"outgoing/{commit}", commit)
-        await self._git(*_FETCH[:-1], "--no-tags", mirror.path, f"refs/mutirao/outgoing/{commit}")
+        await self._git(*_FETCH[:-1], "--no-tags", mirror.path, commit, env=_ANY_COMMIT)
 
     async def _checkout_of(self, branch: str) -> str | None:
         folder = None

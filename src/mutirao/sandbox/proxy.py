@@ -15,8 +15,13 @@ _HOP_HEADERS = (b"connection:", b"proxy-", b"keep-alive:", b"host:")
 
 
 class Proxy:
-    def __init__(self, egress: Callable[[], Egress], log: Callable[[str, Decision], None]) -> None:
-        self._egress, self._log = egress, log
+    def __init__(
+        self,
+        egress: Callable[[], Egress],
+        log: Callable[[str, Decision], None],
+        unreachable: Callable[[str], None] = lambda target: None,
+    ) -> None:
+        self._egress, self._log, self._unreachable = egress, log, unreachable
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
 
@@ -42,7 +47,13 @@ class Proxy:
     async def _handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             host, port, request = _parse(await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _SECONDS_TO_CONNECT))
-            if upstream := await self._connect(host, port, writer):
+            try:
+                upstream = await self._connect(host, port, writer)
+            except OSError as error:
+                if error.errno != socket.EAI_NONAME:  # a name that does not exist is a mistake, not an outage
+                    self._unreachable(f"{host}:{port}")
+                raise
+            if upstream:
                 try:
                     if request:
                         upstream[1].write(request)

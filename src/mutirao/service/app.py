@@ -6,7 +6,8 @@ from functools import cached_property
 
 import sqlalchemy as sa
 
-from mutirao.core.actions import Role, has_role
+from mutirao.actions.proposals import Denied, perform_by_hand
+from mutirao.core.actions import Action, Role, has_role
 from mutirao.core.errors import Failed, UsageError
 from mutirao.core.text import listing, one_line, storable
 from mutirao.store.database import Database
@@ -28,11 +29,33 @@ class App:
         """Opened on first use, so that a request refused for bad input leaves nothing behind."""
         return Database(self.home)
 
+    def require_projects(self) -> Home:
+        """For commands whose success on a mistyped home would mislead."""
+        if self.home.exists:
+            with self.db.read() as tx:
+                if tx.select(Project, limit=1):
+                    return self.home
+        raise UsageError(f"There are no projects in {self.home.root}. Is MUTIRAO_HOME right?")
+
     def require(self, tx: Transaction, project_id: str, minimum: Role) -> Source:
         member = tx.find(Member, project_id, self.person)
         if not has_role(member.role if member else None, minimum):
             raise Failed("policy", f"That needs the {minimum} role in this project.", "Ask its owner.")
         return Source(project_id, self.person)
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        """A transaction in which a denied action undoes everything but the record of its denial."""
+        try:
+            with self.db.write() as tx:
+                yield tx
+        except Denied as denial:
+            with self.db.write() as tx:
+                tx.emitted += denial.record
+            raise
+
+    def perform(self, tx: Transaction, project_id: str, action: Action) -> None:
+        perform_by_hand(tx, Source(project_id, self.person), self.home.folder(project_id), action)
 
     @contextmanager
     def changing(self, name: str, minimum: Role = "developer") -> Iterator[tuple[Transaction, Task]]:

@@ -7,15 +7,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mutirao.core.errors import MutiraoError, UsageError
+from mutirao.core.states import FINISHED
 from mutirao.repo.git import execute
 from mutirao.sandbox.sandbox import kill_leftovers
 from mutirao.service.app import App
 from mutirao.store.database import Database
 from mutirao.store.home import Home
-from mutirao.store.rows import Project, RunRow
-from mutirao.store.tables import runs
-from mutirao.team import names
-from mutirao.team.team import tree_name
+from mutirao.store.rows import Project, Task
+from mutirao.store.tables import tasks
+from mutirao.team.team import developer_tree
 
 _A_DAY = 24 * 3600
 
@@ -26,7 +26,7 @@ async def back_up(app: App, file: Path) -> None:
         raise UsageError(f"{file} exists already. Choose another name.")
     if not file.parent.is_dir():
         raise UsageError(f"There is no folder {file.parent}.")
-    home = app.db.home
+    home = app.require_projects()
     with home.lock("engine", wait=False) as held, TemporaryDirectory(dir=file.parent, prefix=".mutirao-") as scratch:
         if not held:
             raise MutiraoError("An engine is at work. Stop it first with Ctrl-C or SIGTERM, which loses nothing.")
@@ -47,8 +47,8 @@ async def _contents(home: Home, copy: Home) -> list[Path]:
     """Prepared dependencies and the gates' copies are left out, since they can be made again."""
     with closing(Database(copy)) as db, db.read() as tx:
         folders = {project.id: home.folder(project.id) for project in tx.select(Project)}
-        developers = tx.select(RunRow, runs.c.role == names.DEVELOPER, runs.c.state != "done")
-    trees = [folders[run.project_id].trees / tree_name(run) for run in developers]
+        unfinished = tx.select(Task, tasks.c.state.not_in(FINISHED))
+    trees = [developer_tree(folders[task.project_id], task).folder for task in unfinished]
     for tree in trees:
         await kill_leftovers(tree)
     stores = [path for folder in folders.values() for path in (folder.permissions_file, folder.mirror)]
@@ -62,7 +62,7 @@ async def restore(app: App, file: Path) -> None:
         raise UsageError(f"There is no file {file}.")
     if app.home.database_url:
         raise UsageError("A backup is restored into the home's own database. Unset MUTIRAO_DATABASE_URL.")
-    if root.exists() and any(root.iterdir()):
+    if root.exists() and not _is_unused(app):
         raise UsageError(f"{root} is not empty. Move it away, or set MUTIRAO_HOME to a new folder.")
     root.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=root.parent, prefix=".mutirao-") as scratch:
@@ -72,4 +72,14 @@ async def restore(app: App, file: Path) -> None:
         if result.code or not draft.database.is_file():
             raise UsageError(f"{file} is not a whole Mutirão backup: {result.complaint or 'it holds no database'}.")
         Database(draft).close()
+        if root.exists():
+            root.rename(Path(scratch, "unused"))
         draft.root.rename(root)
+
+
+def _is_unused(app: App) -> bool:
+    """Merely looking at a new home gives it an empty database."""
+    if any(not path.name.startswith(("mutirao.db", "schema.lock", "engine.")) for path in app.home.root.iterdir()):
+        return False
+    with closing(Database(app.home)) as db, db.read() as tx:
+        return not tx.select(Project)

@@ -5,12 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from mutirao.actions.proposals import Denied, authorize_person
-from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.egress import Egress
 from mutirao.core.errors import Failed
-from mutirao.core.states import ContainerState
 from mutirao.sandbox import bubblewrap
 from mutirao.sandbox.proxy import Proxy
 from mutirao.sandbox.sandbox import Sandbox
@@ -50,31 +47,21 @@ def registered(app: App, project: Project) -> Container | None:
 
 def start(app: App, project: Project, observed: Observation) -> None:
     """`running` is registered only on the back end's word."""
-    with app.db.write() as tx:
-        container = tx.find(Container, project.id)
+    with app.write() as tx:
+        container, actor = tx.find(Container, project.id), Source(project.id, app.person)
         if container and container.state == "running":
             return
-        actor = Source(project.id, app.person)
-        decided = authorize_person(tx, actor, app.home.folder(project.id), Action("container_start", project.name))
-        if not isinstance(decided, Denied):
-            if container is None or container.state in ("failed", "removed"):
-                containers.register(tx, actor, bubblewrap.NAME, "provisioning")
-            containers.register(tx, actor, bubblewrap.NAME, observed.fault.failure if observed.fault else "running")
-            tx.emit(actor, ev.ActionExecuted(decided, ok=not observed.fault))
-    if isinstance(decided, Denied):
-        raise decided
+        app.perform(tx, project.id, Action("container_start", project.name))
+        if container is None or container.state in ("failed", "removed"):
+            containers.register(tx, actor, bubblewrap.NAME, "provisioning")
+        containers.register(tx, actor, bubblewrap.NAME, observed.fault.failure if observed.fault else "running")
     if observed.fault:
         raise observed.fault
 
 
 def end(app: App, project: Project, how: Literal["stop", "remove"]) -> None:
-    state: ContainerState = "stopped" if how == "stop" else "removed"
-    action = Action("container_stop" if how == "stop" else "container_remove", project.name)
-    with app.db.write() as tx:
-        actor = Source(project.id, app.person)
-        decided = authorize_person(tx, actor, app.home.folder(project.id), action)
-        if not isinstance(decided, Denied):
-            containers.register(tx, actor, bubblewrap.NAME, state)
-            tx.emit(actor, ev.ActionExecuted(decided, ok=True))
-    if isinstance(decided, Denied):
-        raise decided
+    with app.write() as tx:
+        app.perform(tx, project.id, Action("container_stop" if how == "stop" else "container_remove", project.name))
+        containers.register(
+            tx, Source(project.id, app.person), bubblewrap.NAME, "stopped" if how == "stop" else "removed"
+        )

@@ -27,8 +27,11 @@ async def stage(app: App, name: str) -> Request:
     await git("add", ".")
     await git("commit", "--quiet", "--message=Start")
     permissions = Permissions.parse(json.dumps(script["permissions"]).encode(), name)
+    if "backlog" in script:
+        folder.with_name("backlog.md").write_text(script["backlog"], encoding="utf-8")
     return Request(
-        text=script["task"],
+        text=script.get("task"),
+        backlog=folder.with_name("backlog.md") if "backlog" in script else None,
         repo=str(folder),
         models=ModelChoice(default=SCRIPTED + name),
         changes=Changes(settings={"setup": "", "check": script["check"]}, permissions=permissions),

@@ -1,29 +1,28 @@
 """Giving the team a task."""
 
-import re
-import secrets
-import unicodedata
 from dataclasses import dataclass
+from pathlib import Path
 
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
 from mutirao.core.errors import UsageError
 from mutirao.core.project import ModelChoice
-from mutirao.core.states import check_image
-from mutirao.core.text import one_line, storable
+from mutirao.core.states import FINISHED, check_image
+from mutirao.core.text import storable
 from mutirao.repo.upstream import Local
-from mutirao.service import containers, projects
+from mutirao.service import containers, importing, projects
 from mutirao.service.app import App, checked_text
 from mutirao.store import budgets
 from mutirao.store.rows import Budget, Project, Session, Task
 from mutirao.store.tables import tasks
-from mutirao.store.transaction import Source, Transaction
+from mutirao.store.transaction import Transaction
 from mutirao.team import bases, lifecycle
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    text: str
+    text: str | None = None
+    backlog: Path | None = None
     repo: str
     models: ModelChoice
     changes: projects.Changes
@@ -33,20 +32,26 @@ class Request:
     budget_usd: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Accepted:
     project: Project
-    task: Task
+    branch: str
     survey: bases.Survey
     notes: tuple[str, ...]
+    task: Task | None  # where a single one was given
+    added: list[str]
+    known: list[str]  # made by an earlier import
+    done: int  # the backlog's tickets that are marked as done
+    limit: str
 
 
 async def submit(app: App, models: Models, request: Request) -> Accepted:
     """Everything is checked before anything is written."""
-    text = checked_text(request.text, "task")
+    text = None if request.backlog else checked_text(request.text or "", "task")
     if request.image:
         check_image(request.image)
     head = await projects.read_head(request.repo, request.base)
+    backlog = importing.read_backlog(app, request.backlog, head.upstream.source) if request.backlog else None
     for name in (request.models.default, *request.models.by_role.values()):
         models.get(name)
     observed = await containers.observe()
@@ -68,35 +73,49 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         session = tx.insert(Session(project_id=project.id, opened_by=app.person, models=request.models))
         tx.insert(Budget(project_id=project.id, scope=f"session:{session.id}", max_usd=request.budget_usd))
         tx.emit(actor, ev.SessionOpened(session.id))
+        bases.doubt_if_red(tx, survey.base.id)
         base = bases.register(tx, survey.base, session.id)
-        # Running the same task again with a mended setup command replaces the attempt that never started.
-        never_started = tasks.c.state == "blocked", tasks.c.run_id.is_(None), tasks.c.description == text
-        for earlier in tx.select(Task, tasks.c.project_id == project.id, *never_started):
+        queueing = importing.Queueing(session=session, base=base, branch=head.branch, max_steps=request.max_steps)
+        task = None
+        if backlog:
+            added, known = queueing.add_backlog(tx, backlog)
+        else:
+            assert text
+            notes += _supersede(tx, app, project, text)
+            task = queueing.add(tx, text.partition("\n")[0].lstrip("# ") or text, text)
+            added, known = [task.id], []
+    return Accepted(
+        project=project,
+        branch=head.branch,
+        survey=survey,
+        notes=tuple(notes),
+        task=task,
+        added=added,
+        known=known,
+        done=backlog.done if backlog else 0,
+        limit=_most_it_can_cost(len(added), request.budget_usd, project),
+    )
+
+
+def _supersede(tx: Transaction, app: App, project: Project, text: str) -> list[str]:
+    """Running a task again with a mended setup replaces the attempt that never started. Return notes on others."""
+    notes = []
+    same = tasks.c.state.not_in(FINISHED), tasks.c.project_id == project.id, tasks.c.description == text
+    for earlier in tx.select(Task, *same, tasks.c.key.is_(None)):
+        if earlier.state == "blocked" and earlier.run_id is None:
             lifecycle.move(tx, earlier, "closed", "Replaced by a new run of the same task.", by=app.person)
-        title = one_line(text.partition("\n")[0].lstrip("# ") or text, 72)
-        task = Task(
-            id=_new_task_id(tx, title),
-            project_id=project.id,
-            session_id=session.id,
-            base_id=base.id,
-            base_branch=head.branch,
-            title=title,
-            description=text,
-        )
-        tx.insert(task)
-        tx.insert(budgets.for_task(project.id, task.id, request.max_steps))
-        tx.emit(Source.of(task, app.person), ev.TaskCreated(task.id, title))
-        tx.wakes = True
-    return Accepted(project, task, survey, tuple(notes))
+        else:
+            notes.append(f"{earlier.id} has the same text. If one is enough: mutirao close {earlier.id}")
+    return notes
 
 
-def _new_task_id(tx: Transaction, title: str) -> str:
-    """Readable in a list of branches, and short enough to type."""
-    plain = unicodedata.normalize("NFKD", title.lower()).encode("ascii", "ignore").decode()
-    words = [word[:12] for word in re.findall(r"[a-z0-9]+", plain) if word not in ("a", "an", "the", "to", "of")]
-    while tx.find(Task, task_id := "-".join([*(words[:3] or ["task"]), secrets.token_hex(2)])):
-        pass
-    return task_id
+def _most_it_can_cost(new_tasks: int, run_usd: float | None, project: Project) -> str:
+    each = new_tasks * budgets.TASK_USD
+    if run_usd is not None and run_usd < each:
+        return f"at most ${run_usd:,.2f}, this run's budget"
+    daily = project.settings.daily_usd
+    pause = f"; work pauses at ${daily:,.2f} a day unless you pass --budget" if run_usd is None and daily < each else ""
+    return f"at most ${each:,.2f}, at ${budgets.TASK_USD:.2f} a task{pause}"
 
 
 def choose_models(default: str | None, by_role: dict[str, str]) -> ModelChoice:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from mutirao.actions.proposals import Denied, authorize_person
 from mutirao.core import events as ev
 from mutirao.core.actions import Action, ActionType, Verdict
 from mutirao.core.errors import UsageError
@@ -82,7 +81,7 @@ async def read_head(repo: str, branch: str | None) -> Head:
 
 def adopt(app: App, source: str, changes: Changes) -> Project:
     """Make the project if it is new, and apply the changes to it."""
-    with app.db.write() as tx:
+    with app.write() as tx:
         project = next(iter(tx.select(Project, projects.c.source == source)), None) or _create(tx, app, source)
         folder = app.home.folder(project.id)
         actor = app.require(tx, project.id, "developer")
@@ -93,19 +92,14 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
             if not changed:
                 return project
         app.require(tx, project.id, "owner")
-        decided = None
         if settings.parallel > project.settings.parallel:
-            decided = authorize_person(tx, actor, folder, Action("raise_parallelism", str(settings.parallel)))
-        if not isinstance(decided, Denied):
-            if decided:
-                tx.emit(actor, ev.ActionExecuted(decided, ok=True))
-            if changes.permissions is not None:
-                folder.save_permissions(changes.permissions)
-                changed.append("permissions")
-            tx.emit(actor, ev.ProjectConfigured(tuple(changed)))
-            tx.wakes = True
-            return tx.update(project, settings=settings)
-    raise decided
+            app.perform(tx, project.id, Action("raise_parallelism", str(settings.parallel)))
+        if changes.permissions is not None:
+            folder.save_permissions(changes.permissions)
+            changed.append("permissions")
+        tx.emit(actor, ev.ProjectConfigured(tuple(changed)))
+        tx.wakes = True
+        return tx.update(project, settings=settings)
 
 
 def _create(tx: Transaction, app: App, source: str) -> Project:
@@ -118,9 +112,8 @@ def _create(tx: Transaction, app: App, source: str) -> Project:
 
 async def survey(app: App, project: Project, head: Head) -> bases.Survey:
     mirror = Mirror(app.home.folder(project.id).mirror)
-    with app.home.lock(f"fetch-{project.id}"):
-        await upstream.refresh(head.upstream, mirror, head.branch, head.commit)
-    return await bases.survey(mirror, project.id, project.settings, head.commit)
+    await upstream.refresh(head.upstream, mirror, head.branch, head.commit)
+    return await bases.survey(mirror, project, head.commit)
 
 
 def set_autonomy(app: App, repo: str | None, agent: str, action_type: str, verdict: Verdict | None) -> None:

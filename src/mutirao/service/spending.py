@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from mutirao.actions.proposals import Denied, authorize_person
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.errors import UsageError
@@ -42,7 +41,7 @@ def set_limits(
     """Return how many paused runs this lets go on."""
     if (task_limits or run_usd is not None) and not name:
         raise UsageError("Name the task whose budget to set: `mutirao budget TASK --usd N`.")
-    with app.db.write() as tx:
+    with app.write() as tx:
         task = find_task(tx, name) if name else None
         project = tx.get(Project, task.project_id) if task else find_project(tx, repo)
         actor = app.require(tx, project.id, "owner")
@@ -55,16 +54,13 @@ def set_limits(
             changes.append((budgets.open_day(tx, project.id), {"max_usd": day_usd}))
         details = {f"{row.scope} {limit}": str(value) for row, limits in changes for limit, value in limits.items()}
         action = Action("raise_budget", " ".join(budget.scope for budget, _ in changes), details)
-        decided = authorize_person(tx, actor, app.home.folder(project.id), action)
-        if not isinstance(decided, Denied):
-            if day_usd is not None:
-                tx.update(project, settings=replace(project.settings, daily_usd=day_usd))
-            for budget, limits in changes:
-                tx.update(budget, **limits)
-                tx.emit(actor, ev.BudgetSet(budget.scope, limits))
-            tx.emit(actor, ev.ActionExecuted(decided, ok=True))
-            return _wake_affordable(tx, app, project)
-    raise decided
+        app.perform(tx, project.id, action)
+        if day_usd is not None:
+            tx.update(project, settings=replace(project.settings, daily_usd=day_usd))
+        for budget, limits in changes:
+            tx.update(budget, **limits)
+            tx.emit(actor, ev.BudgetSet(budget.scope, limits))
+        return _wake_affordable(tx, app, project)
 
 
 def _wake_affordable(tx: Transaction, app: App, project: Project) -> int:

@@ -11,12 +11,13 @@ from mutirao.core.journal import Journal
 from mutirao.core.states import WORKING
 from mutirao.core.text import one_line
 from mutirao.service.app import App, find_project, find_task
-from mutirao.store import containers, log, messages, runs
+from mutirao.store import containers, dependencies, log, messages, runs
 from mutirao.store.rows import Approval, Base, Budget, Message, Project, RunRow, Task
 from mutirao.store.tables import approvals, budgets, tasks
 from mutirao.store.tables import projects as project_table
 from mutirao.store.transaction import Transaction
 from mutirao.team import claims
+from mutirao.team.names import MERGE
 
 _CURSORS = sa.select(project_table.c.id, project_table.c.last_seq)
 MAX_JOURNALS = 20  # reading a journal costs as much as its run is long
@@ -29,6 +30,7 @@ class RunView:
     stopped_at: str
     without_outcome: tuple[str, ...]
     last_activity: float
+    interrupted: bool  # marked as running, with no engine to run it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,7 @@ class TaskView:
     note: str
     next_command: str | None
     approval: Approval | None = None
+    needs: tuple[str, ...] = ()  # the tasks that it builds on and that are not yet merged
     runs: tuple[RunView, ...] = ()
     messages: tuple[Message, ...] = ()
 
@@ -47,7 +50,7 @@ class TaskView:
 def status(app: App, *, names: Collection[str] = (), repo: str | None = None, journals: bool = True) -> list[TaskView]:
     with app.db.read() as tx:
         where: list[sa.ColumnElement[bool]] = (
-            [tasks.c.id.in_([find_task(tx, name).id for name in names])] if names else []
+            [tasks.c.id.in_(names if len(names) > 1 else [find_task(tx, name).id for name in names])] if names else []
         )
         if repo:
             where.append(tasks.c.project_id == find_project(tx, repo).id)
@@ -59,6 +62,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
         asked = {approval.task_id: approval for approval in tx.select(Approval, runs.IS_PENDING, theirs)}
         unfinished = [task.id for task in chosen if task.run_id and task.state in (*WORKING, "blocked")]
         detailed = set(unfinished[-MAX_JOURNALS:] if journals else [])
+        needs, live = dependencies.unmerged(tx, *where), app.home.nudge()
         holdups: dict[str, tuple[str | None, str, Approval | None]] = {}
 
         views = []
@@ -66,7 +70,9 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
             project = projects[task.project_id]
             waiting_for: str | None = task.waiting_for
             note, approval = task.waiting_note, asked.get(task.id)
-            if task.state in WORKING and not waiting_for:
+            if task.state == "todo" and task.unmet and not waiting_for:
+                waiting_for = "dependency"
+            elif task.state in WORKING and not waiting_for:
                 key = f"{task.base_id} {task.state == 'todo'}"
                 waiting_for, note, approval = holdups.get(key) or holdups.setdefault(key, _holdup(tx, project, task))
             view = TaskView(
@@ -76,8 +82,9 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
                 waiting_for=waiting_for,
                 note="" if approval else note,
                 approval=approval,
+                needs=tuple(needs.get(task.id, ())),
                 next_command=_next_command(task, waiting_for, approval),
-                runs=tuple(_runs(tx, task)) if task.id in detailed else (),
+                runs=tuple(_runs(tx, task, live)) if task.id in detailed else (),
                 messages=tuple(messages.queued(tx, task.id)) if task.id in detailed else (),
             )
             views.append(view)
@@ -103,24 +110,25 @@ def _next_command(task: Task, waiting_for: str | None, approval: Approval | None
         return f"mutirao resume {task.id}"
     if approval:
         return f"mutirao approve {approval.id}" if approval.action else f"mutirao answer {approval.id} TEXT"
+    if waiting_for == "dependency":
+        return None
     if waiting_for == "budget":
         return task.waiting_note.split("`")[1]
     commands = {"container": "mutirao container start", "developer": "mutirao resume dev-1"}
     return commands.get(waiting_for or "", "mutirao work") if task.state in WORKING else None
 
 
-def _runs(tx: Transaction, task: Task) -> Iterator[RunView]:
+def _runs(tx: Transaction, task: Task, engine_is_live: bool) -> Iterator[RunView]:
     for row in runs.unfinished(tx, task.id):
         events = log.of_run(tx, row.id)
         journal = Journal(events)
-        in_flight = () if row.state == "running" else tuple(call.gist for call in journal.started.values())
-        yield RunView(
-            row.agent,
-            journal.plan,
-            _stopped_at(row, journal, events),
+        running = row.state == "running"
+        in_flight = () if running and engine_is_live else tuple(call.gist for call in journal.started.values())
+        unknown, interrupted = (
             (*journal.unknown_outcomes, *in_flight),
-            row.active_at,
+            running and not engine_is_live and row.role != MERGE,
         )
+        yield RunView(row.agent, journal.plan, _stopped_at(row, journal, events), unknown, row.active_at, interrupted)
 
 
 def _stopped_at(row: RunRow, journal: Journal, events: list[ev.Event]) -> str:
@@ -175,6 +183,11 @@ def news(app: App, seen: dict[str, int], kinds: Collection[type[ev.Event]]) -> l
                 records += log.after(tx, project_id, start, kinds=kinds, limit=end - start)
                 seen[project_id] = end
     return records
+
+
+def spent_on(app: App, task_ids: Collection[str]) -> dict[str, Budget]:
+    with app.db.read() as tx:
+        return {name: tx.get(Budget, tx.get(Task, name).project_id, f"task:{name}") for name in task_ids}
 
 
 def is_pending(app: App, approval_id: str) -> bool:

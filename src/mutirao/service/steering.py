@@ -8,21 +8,26 @@ from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import FINISHED, WORKING
 from mutirao.core.text import listing, storable
+from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
 from mutirao.service.app import App, checked_text, find_task, starts_with
-from mutirao.store import log, messages, runs
+from mutirao.store import budgets, log, messages, runs
 from mutirao.store.rows import Base, Developer, Message, Project, RunRow, Session, Task
 from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import developers, tasks
 from mutirao.store.tables import messages as message_table
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import bases, briefs, lifecycle, names
+from mutirao.team import bases, briefs, lifecycle, merging, names
 from mutirao.team.developing import preserve
 from mutirao.team.driving import keep_work
 
 _RESUMABLE = (tasks.c.state == "blocked") | (
     tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(("stop", "resume", "provider", "budget"))
 )
+
+
+class StillPaused(UsageError):
+    """Resuming would change nothing until a budget is raised."""
 
 
 async def stop(app: App, name: str) -> Task:
@@ -42,6 +47,7 @@ async def close(app: App, name: str) -> Task:
     with app.changing(name) as (tx, task):
         if task.state in FINISHED:
             raise UsageError(f"{task.id} is already {task.state}.")
+        _refuse_during_merge(tx, app, task)
         if task.state in WORKING and task.waiting_for != "stop":
             _halt(tx, app, task)
     if developer := _developer(app, task):
@@ -52,6 +58,7 @@ async def close(app: App, name: str) -> Task:
     with app.changing(task.id) as (tx, task):
         if task.state in FINISHED:
             return task
+        _refuse_during_merge(tx, app, task)
         return lifecycle.move(tx, task, "closed", f"Closed by {app.person}.", by=app.person)
 
 
@@ -61,6 +68,16 @@ def _halt(tx: Transaction, app: App, task: Task) -> None:
     else:
         tx.update(task, waiting_for="stop")
         tx.emit(Source.of(task, app.person), ev.RunWaiting("stop"))
+    wanting_base = tasks.c.base_id == task.base_id, tasks.c.state.in_(WORKING), tasks.c.waiting_for.is_(None)
+    if (setup := runs.preparation(tx, task.base_id)) and not tx.select(Task, *wanting_base, limit=1):
+        runs.finish(tx, setup)  # resuming the task starts it again
+
+
+def _refuse_during_merge(tx: Transaction, app: App, task: Task) -> None:
+    if any(run.task_id == task.id for run in merging.in_progress(tx, task.project_id)):
+        with app.home.lock(f"merge-{task.project_id}", wait=False) as abandoned:
+            if not abandoned:
+                raise MutiraoError(f"{task.id} is being merged. Interrupt that command first, or let it end.")
 
 
 def _developer(app: App, task: Task) -> Run | None:
@@ -85,8 +102,9 @@ async def resume(app: App, name: str | None, model: str | None = None) -> list[s
         else:
             chosen = [find_task(tx, name)]
     for task in chosen:
-        await _resume_task(app, task, model)
-        resumed.append(task.id)
+        with suppress(*(() if name else (StillPaused,))):
+            await _resume_task(app, task, model)
+            resumed.append(task.id)
     if not resumed and name is not None:
         raise UsageError(f"{name} has nothing to resume.")
     return resumed
@@ -108,14 +126,17 @@ def _rearm(tx: Transaction, app: App, developer: Developer) -> bool:
 async def _resume_task(app: App, task: Task, model: str | None) -> None:
     with app.db.read() as tx:
         project, base = tx.get(Project, task.project_id), tx.get(Base, task.base_id)
-    if task.state == "blocked":  # the person may have mended the project's commands
-        base = (
-            await bases.survey(Mirror(app.home.folder(project.id).mirror), project.id, project.settings, base.commit)
-        ).base
+    if task.state == "blocked":  # the person may have mended the commands or, before any work, the repository
+        mirror, commit = Mirror(app.home.folder(project.id).mirror), base.commit
+        if task.run_id is None:
+            commit = await upstream.follow(upstream.upstream_of(project.source), mirror, task.base_branch)
+        base = (await bases.survey(mirror, project, commit)).base
 
     with app.changing(task.id) as (tx, task):
-        if task.state != "blocked" and task.waiting_for in (None, "approval", "question"):
+        if task.state != "blocked" and task.waiting_for in (None, "approval", "question", "dependency"):
             raise UsageError(f"{task.id} has nothing to resume: {_standing(task)}")
+        if task.waiting_for == "budget" and budgets.exhausted(tx, tx.get(RunRow, task.run_id or "")):
+            raise StillPaused(task.waiting_note)
         if model:
             tx.update(tx.get(Session, task.session_id), models=ModelChoice(default=model))
         commands_changed = bases.register(tx, base, task.session_id).id != task.base_id
@@ -132,12 +153,14 @@ async def _resume_task(app: App, task: Task, model: str | None) -> None:
 def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base | None) -> None:
     source = Source.of(run, app.person)
     if new_base:
-        tx.emit(
-            Source.of(lifecycle.developer_run(tx, task)), ev.Told(briefs.after_new_commands(new_base.recipe), "server")
-        )
-        if run.role == names.GATES:  # what it found was found with the old commands
-            _restart_gates(tx, task, run)
-            return
+        lifecycle.tell_developer(tx, task, briefs.after_new_commands(new_base.recipe))
+    if task.failure and run.role == names.GATES and messages.queued(tx, task.id):
+        lifecycle.tell_developer(tx, task, briefs.after_block(task.failure.reason))
+        lifecycle.reopen(tx, task, by=app.person)
+        return
+    if new_base and run.role == names.GATES:  # what it found was found with the old commands
+        lifecycle.start_gates(tx, task, commit=task.evidence.commit if task.evidence else None)
+        return
     if task.failure and task.failure.origin != "infra" and run.role == names.DEVELOPER:
         tx.emit(source, ev.Told(briefs.after_block(task.failure.reason), "server"))
         tx.update(task, rounds=0)
@@ -148,16 +171,20 @@ def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base
     runs.wake(tx, run, app.person)
 
 
-def _restart_gates(tx: Transaction, task: Task, current: RunRow) -> None:
-    if current.role != names.DEVELOPER:
-        runs.finish(tx, current)
-    lifecycle.start_gates(tx, task, log.of_task(tx, task.id, ev.GatesStarted)[-1])
-
-
 def _standing(task: Task) -> str:
+    if task.waiting_for == "dependency":
+        return task.waiting_note
     if task.waiting_for:
         return f"it waits for your decision on {task.waiting_note}. See `mutirao approvals`."
     return f"it is {task.state}." + (" Run `mutirao work` to move it on." if task.state in WORKING else "")
+
+
+async def revise(app: App, name: str, text: str) -> Task:
+    """A person's review: a message that also sets a blocked or stopped task going again."""
+    task, _ = say(app, name, text)
+    if task.state == "blocked" or task.waiting_for in ("stop", "resume"):
+        await _resume_task(app, task, None)
+    return task
 
 
 def say(app: App, name: str, text: str) -> tuple[Task, Message]:
@@ -166,9 +193,10 @@ def say(app: App, name: str, text: str) -> tuple[Task, Message]:
     with app.changing(name) as (tx, task):
         if task.state in FINISHED:
             raise UsageError(f"{task.id} is {task.state}, so nobody would read that.")
+        _refuse_during_merge(tx, app, task)
         message = messages.enqueue(tx, task, app.person, text)
         if task.state == "awaiting_user":
-            lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None))
+            lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=app.person)
         return tx.get(Task, task.id), message
 
 
@@ -189,6 +217,8 @@ def waive(app: App, name: str, finding_id: str) -> Task:
     with app.changing(name, "maintainer") as (tx, task):
         scans = log.of_task(tx, task.id, ev.Scanned)
         findings = {finding.id: finding for finding in scans[-1].result.blocking} if scans else {}
+        if len(matches := [known for known in findings if finding_id and known.startswith(finding_id)]) == 1:
+            finding_id = matches[0]
         if finding_id not in findings or task.state in FINISHED:
             raise UsageError(
                 f"{task.id} has no blocking finding {finding_id!r}. It has: {listing(findings) or 'none'}."
@@ -198,5 +228,5 @@ def waive(app: App, name: str, finding_id: str) -> Task:
         task = tx.update(task, waived=(*task.waived, finding_id))
         tx.emit(Source.of(task, app.person), ev.FindingWaived(finding_id))
         if task.state == "blocked" and set(findings) <= set(task.waived):
-            _restart_gates(tx, task, tx.get(RunRow, task.run_id or ""))
+            lifecycle.start_gates(tx, task)
         return tx.get(Task, task.id)

@@ -1,14 +1,17 @@
 """Checking that the log is whole, and that the tables and mirrors agree with it."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
+from mutirao.core.errors import UsageError
 from mutirao.core.journal import Journal
 from mutirao.core.states import FINISHED
 from mutirao.core.text import count, listing, one_line
 from mutirao.repo.mirror import Mirror
+from mutirao.repo.upstream import is_url
 from mutirao.service.app import App
 from mutirao.service.doctor import Diagnosis
 from mutirao.store import log, runs
@@ -19,6 +22,7 @@ from mutirao.store.transaction import Transaction
 
 
 async def verify(app: App) -> list[Diagnosis]:
+    app.require_projects()
     with app.db.read() as tx:  # one snapshot, so a live engine cannot cause a false alarm
         damage = [str(line) for line in tx.execute(sa.text("PRAGMA integrity_check")).scalars() if line != "ok"]
         found = [_diagnosis("database", damage, "its pages and indexes are intact")]
@@ -29,7 +33,17 @@ async def verify(app: App) -> list[Diagnosis]:
         problems[project.id] += await _missing(Mirror(app.home.folder(project.id).mirror), commits[project.id])
         healthy = f"{count(project.last_seq, 'event')} with no gap; the tables and the mirror agree with them"
         found.append(_diagnosis(project.name, problems[project.id], healthy))
+        found += _surroundings(app, project)
     return found
+
+
+def _surroundings(app: App, project: Project) -> Iterator[Diagnosis]:
+    if not is_url(project.source) and not Path(project.source).is_dir():
+        yield Diagnosis(project.name, "note", f"Its repository is no longer at {project.source}. Put it back there.")
+    try:
+        app.home.folder(project.id).permissions()
+    except UsageError as error:
+        yield Diagnosis(project.name, "fault", str(error))
 
 
 def _diagnosis(subject: str, problems: list[str], healthy: str) -> Diagnosis:

@@ -15,14 +15,14 @@ TASK_USD = 5.0
 TASK_STEPS = 200
 TASK_UNPRICED_TOKENS = 10_000_000
 
-_SCOPES = ("task", "session", "day")
+_SCOPES = ("task", "role", "session", "day")
 _OF_RUN = (budgets.c.project_id == sa.bindparam("project"), budgets.c.scope.in_(map(sa.bindparam, _SCOPES)))
 _READ = sa.select(budgets).where(*_OF_RUN)
-_COUNTERS = ("usd", "unpriced_tokens", "steps", "input_tokens", "cached_tokens")
+COUNTERS = ("usd", "unpriced_tokens", "steps", "input_tokens", "cached_tokens")
 _CHARGE = (
     sa.update(budgets)
     .where(*_OF_RUN)
-    .values({name: budgets.c[name] + sa.bindparam(f"more_{name}") for name in _COUNTERS})
+    .values({name: budgets.c[name] + sa.bindparam(f"more_{name}") for name in COUNTERS})
 )
 
 
@@ -44,6 +44,7 @@ def _keys(run: RunRow) -> dict[str, str]:
     return {
         "project": run.project_id,
         "task": f"task:{run.task_id}",
+        "role": f"role:{run.task_id}:{run.role}",
         "session": f"session:{run.session_id}",
         "day": today(),
     }
@@ -58,10 +59,13 @@ def open_day(tx: Transaction, project_id: str) -> Budget:
 
 def charge(tx: Transaction, run: RunRow, usage: Usage) -> None:
     amounts = (usage.usd or 0, usage.tokens if usage.usd is None else 0, 1, usage.input_tokens, usage.cache_read_tokens)
-    parameters = _keys(run) | {f"more_{name}": amount for name, amount in zip(_COUNTERS, amounts, strict=True)}
-    if tx.execute(_CHARGE, parameters).rowcount < len(_SCOPES):  # the first call of a day
+    parameters = _keys(run) | {f"more_{name}": amount for name, amount in zip(COUNTERS, amounts, strict=True)}
+    if tx.execute(_CHARGE, parameters).rowcount < len(_SCOPES):  # the first call of a day, or of a role
+        new = {scope: key for scope, key in _keys(run).items() if not tx.find(Budget, run.project_id, key)}
         open_day(tx, run.project_id)
-        tx.execute(_CHARGE, parameters | {"task": "", "session": ""})
+        if "role" in new:
+            tx.insert(Budget(project_id=run.project_id, scope=new["role"]))
+        tx.execute(_CHARGE, parameters | {scope: new.get(scope, "") for scope in _SCOPES})
 
 
 def exhausted(tx: Transaction, run: RunRow) -> str | None:

@@ -43,6 +43,10 @@ class Home:
         return self.root / "mutirao.db"
 
     @property
+    def exists(self) -> bool:
+        return bool(self.database_url) or self.database.exists()
+
+    @property
     def log(self) -> Path:
         return self.root / "engine.log"
 

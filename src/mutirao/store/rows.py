@@ -33,6 +33,7 @@ class Project(Row, table=tables.projects):
     name: str
     source: str  # a folder or a URL
     settings: ProjectSettings
+    stalled: str = ""  # why queued work cannot start, as last logged
     last_seq: int = 0
 
 
@@ -80,8 +81,15 @@ class Task(Row, table=tables.tasks):
     session_id: str
     base_id: str
     base_branch: str
+    start: str  # the commit that its change is made on: the base, with the tasks that it needs
+    stacked_on: tuple[str, ...]  # the commits that `start` was made from, the base first
+    unmet: int = 0  # how many of the tasks that it needs have yet to pass their gates
+    key: str | None = None  # identifies a backlog's ticket across imports
+    reference: str = ""  # the ticket's id in its tracker
     title: str
     description: str
+    criteria: tuple[str, ...] = ()
+    module: str = ""
     notes: tuple[str, ...] = ()  # what a person added later; the developer and QA both get it
     state: TaskState = "todo"
     waiting_for: Wait | None = None
@@ -96,10 +104,28 @@ class Task(Row, table=tables.tasks):
     evidence: Evidence | None = None
     failure: Failure | None = None
     created_at: float = field(default_factory=time.time)
+    ready_at: float | None = None  # orders the merge queue
 
     @property
     def branch(self) -> str:
         return f"mutirao/{self.id}"
+
+    @property
+    def from_backlog(self) -> bool:
+        return self.key is not None
+
+
+class MergeQueue(Row, table=tables.merge_queues):
+    project_id: str
+    branch: str
+    base: str
+    head: str  # `base` with every ready task merged in
+
+
+class PassedTree(Row, table=tables.passed_trees):
+    project_id: str
+    key: str  # of the files and the commands
+    summary: str
 
 
 class RunRow(Row, table=tables.runs):
@@ -148,7 +174,7 @@ class Message(Row, table=tables.messages):
 
 class Budget(Row, table=tables.budgets):
     project_id: str
-    scope: str  # task:ID, session:ID or day:DATE
+    scope: str  # task:ID, session:ID, day:DATE, or role:TASK:ROLE, which only counts
     usd: float = 0
     unpriced_tokens: int = 0
     steps: int = 0

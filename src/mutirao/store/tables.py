@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import to_json
-from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text, UniqueConstraint
 
 from mutirao.core.actions import Action
 from mutirao.core.errors import Failure
@@ -63,6 +63,7 @@ projects = Table(
     _required("name", Text),
     Column("source", Text, nullable=False, unique=True),
     _required("settings", Stored(ProjectSettings)),
+    _required("stalled", Text),
     _required("last_seq", BigInteger),
 )
 
@@ -111,8 +112,15 @@ tasks = Table(
     _required("session_id", Text, ForeignKey("sessions.id")),
     _required("base_id", Text, ForeignKey("bases.id")),
     _required("base_branch", Text),
+    _required("start", Text),
+    _required("stacked_on", Stored(tuple[str, ...])),
+    _required("unmet", Integer),
+    Column("key", Text),
+    _required("reference", Text),
     _required("title", Text),
     _required("description", Text),
+    _required("criteria", Stored(tuple[str, ...])),
+    _required("module", Text),
     _required("notes", Stored(tuple[str, ...])),
     _required("state", Text),
     Column("waiting_for", Text),
@@ -127,8 +135,31 @@ tasks = Table(
     Column("evidence", Stored(Evidence)),
     Column("failure", Stored(Failure)),
     _required("created_at", Double),
-    Index("tasks_by_state", "state", "project_id", "created_at"),
+    Column("ready_at", Double),
+    Index("tasks_by_state", "state", "project_id", "unmet", "created_at"),
     Index("tasks_by_session", "session_id"),
+    UniqueConstraint("project_id", "key"),
+)
+
+dependencies = Table(
+    "dependencies",
+    metadata,
+    _key("task_id", ForeignKey("tasks.id")),
+    _key("needs_id", ForeignKey("tasks.id")),
+    Index("dependencies_by_need", "needs_id"),
+)
+
+merge_queues = Table(
+    "merge_queues",
+    metadata,
+    _key("project_id", ForeignKey("projects.id")),
+    _key("branch"),
+    _required("base", Text),
+    _required("head", Text),
+)
+
+passed_trees = Table(
+    "passed_trees", metadata, _key("project_id", ForeignKey("projects.id")), _key("key"), _required("summary", Text)
 )
 
 runs = Table(

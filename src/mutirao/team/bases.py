@@ -1,20 +1,22 @@
 """Reading a base commit, and proving its setup and check before any model is paid."""
 
-import hashlib
 import time
 from dataclasses import dataclass, replace
 
+from mutirao.actions import dependencies
 from mutirao.core import events as ev
 from mutirao.core.changes import is_manifest
 from mutirao.core.checks import describe_base
 from mutirao.core.detection import FILES_TO_READ, detect
 from mutirao.core.errors import Failed
-from mutirao.core.project import ProjectSettings, Recipe
-from mutirao.core.text import clip, storable
+from mutirao.core.project import Recipe
+from mutirao.core.states import DELIVERED
+from mutirao.core.text import clip, fingerprint, storable
 from mutirao.repo.mirror import SUBMODULE, Mirror
 from mutirao.store import runs
-from mutirao.store.rows import Base, Baseline, RunRow
+from mutirao.store.rows import Base, Baseline, Project, RunRow, Task
 from mutirao.store.runs import Run
+from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
 from mutirao.team import briefs, names
 from mutirao.team.checking import run_check
@@ -30,7 +32,8 @@ class Survey:
     notes: tuple[str, ...]
 
 
-async def survey(mirror: Mirror, project_id: str, settings: ProjectSettings, commit: str) -> Survey:
+async def survey(mirror: Mirror, project: Project, commit: str) -> Survey:
+    settings = project.settings
     entries = await mirror.entries(commit)
     wanted = [name for name in (*FILES_TO_READ, _GUIDE) if name in entries]
     contents = await mirror.read([f"{commit}:{name}" for name in wanted])
@@ -47,11 +50,11 @@ async def survey(mirror: Mirror, project_id: str, settings: ProjectSettings, com
     )
     manifests = [(path, entry.blob) for path, entry in entries.items() if is_manifest(path, recipe.setup)]
     base = Base(
-        id=f"{commit[:12]}.{_fingerprint(project_id, commit, recipe)}",
-        project_id=project_id,
+        id=fingerprint(project.id, commit, recipe),
+        project_id=project.id,
         commit=commit,
         recipe=recipe,
-        dependencies=_fingerprint(replace(recipe, check="", services="", timeout=0), manifests),
+        dependencies=fingerprint(replace(recipe, check="", services="", timeout=0), manifests),
         context=storable(briefs.project_context(recipe, entries, guide)),
     )
     notes = {
@@ -64,10 +67,6 @@ async def survey(mirror: Mirror, project_id: str, settings: ProjectSettings, com
         "Git LFS files are not fetched: agents see their pointers.": "filter=lfs" in files.get(".gitattributes", ""),
     }
     return Survey(base, detected.kind, tuple(note for note, applies in notes.items() if applies))
-
-
-def _fingerprint(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 
 def register(tx: Transaction, base: Base, session_id: str) -> Base:
@@ -87,16 +86,26 @@ def register(tx: Transaction, base: Base, session_id: str) -> Base:
     return base
 
 
+def doubt_if_red(tx: Transaction, base_id: str) -> None:
+    """A test that failed on the base by chance would excuse its failing for good, so a new run tries again."""
+    baseline = tx.find(Baseline, base_id)
+    in_use = tx.select(Task, tasks.c.base_id == base_id, tasks.c.state.not_in(DELIVERED), limit=1)
+    if baseline and baseline.run.exit_code and not in_use:
+        tx.delete(baseline)
+        tx.update(tx.get(Base, base_id), ready=False)
+
+
 def describe(tx: Transaction, base_id: str) -> str:
     baseline = tx.find(Baseline, base_id)
     return describe_base(baseline.run if baseline else None)
 
 
 async def prepare(team: Team, run: Run) -> None:
-    workspace = await team.workspace(run)
-    base, check = workspace.base, workspace.base.recipe.check
-    await workspace.dependencies()
-    result = await run_check(workspace) if check else None
+    with run.db.read() as tx:
+        base = tx.get(Base, run.row.base_id)
+    check = base.recipe.check
+    await dependencies.on_base(run, base)
+    result = await run_check(await team.copy(run, base, base.commit, base.commit)) if check else None
     advice = "Give another command with `mutirao config --check CMD` (or `--setup CMD`), then resume the task."
     if result and result.exit_code is None:
         raise Failed(

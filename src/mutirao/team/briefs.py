@@ -9,7 +9,7 @@ from mutirao.core.text import bullets, clip, fenced, listing
 from mutirao.store.rows import Task
 
 MAX_GUIDE_CHARACTERS = 24_000
-_MAX_DIFF_CHARACTERS = 40_000
+MAX_DIFF_CHARACTERS = 40_000
 _AGAIN = "Mend the cause, verify it, and call `report_done` again with a summary of the whole change."
 
 
@@ -36,44 +36,67 @@ def _layout(paths: Collection[str]) -> str:
     return listing((f"{top} ({files} files)" if top.endswith("/") else top for top, files in tops.items()), 80)
 
 
-def _task(task: Task) -> str:
-    notes = f"\n\nThe person later added:\n{bullets(task.notes)}" if task.notes else ""
-    return f"# The task\n\n{task.description}{notes}"
+def _task(task: Task, needs: Sequence[Task]) -> str:
+    """The developer and its reviewers get the very same words."""
+    sections = [f"# The task\n\n{task.description}"]
+    if task.module:
+        sections.append(f"Module: {task.module}")
+    if task.criteria:
+        sections.append("Acceptance criteria:\n" + "\n".join(f"{n}. {text}" for n, text in enumerate(task.criteria, 1)))
+    if task.notes:
+        sections.append(f"The person later added:\n{bullets(task.notes)}")
+    if needs:
+        sections.append(
+            f"It builds on these finished tasks, whose commits are already in /workspace:\n{_titles(needs)}"
+        )
+    if task.from_backlog:
+        sections.append("This is one ticket of a backlog. Others are working on the rest, so it covers only the above.")
+    return "\n\n".join(sections)
 
 
-def for_developer(task: Task, baseline: str) -> str:
-    return f"{_task(task)}\n\n# Before your change\n\nOn the base commit, {baseline}."
+def _titles(tasks: Sequence[Task]) -> str:
+    return bullets([task.title for task in tasks[:20]] + [f"and {len(tasks) - 20} more"] * (len(tasks) > 20))
 
 
-def for_reviewer(task: Task, evidence: Evidence, baseline: str, table: str, diff: str, earlier: Review | None) -> str:
+def for_developer(task: Task, needs: Sequence[Task], baseline: str) -> str:
+    return f"{_task(task, needs)}\n\n# Before your change\n\nOn the base commit, {baseline}."
+
+
+def for_reviewer(
+    task: Task, needs: Sequence[Task], evidence: Evidence, baseline: str, diff: str, earlier: Review | None
+) -> str:
     assert evidence.check
-    facts = [f"Before the change, {baseline}.", f"With it, {evidence.check.summary}."]
+    facts = [f"On the base commit, {baseline}.", f"With the change, {evidence.check.summary}."]
+    if cross := evidence.cross_runs:
+        facts.append(f"Cross runs: {cross.new_tests}; {cross.old_tests}.")
     facts += [f"FLAG: {flag}" for flag in evidence.flags] or ["The diff raised no flag about tests, checks or CI."]
+    facts += [f"Note: {notice}." for notice in evidence.notices]
     if evidence.unchecked:
         facts.append("FLAG: no test is known to have passed, so your own trials are the only proof.")
     sections = [
-        _task(task),
+        _task(task, needs),
         f"# What the server observed\n\n{bullets(facts)}",
         f"# The developer's summary\n\n{fenced(evidence.summary)}",
     ]
     if earlier and earlier.verdict == "changes_requested":
         sections.append(f"# Your last review asked for changes\n\n{_request(earlier)}")
-    if len(diff) > _MAX_DIFF_CHARACTERS:
-        sections.append(f"# The change\n\nIt is too long to show here. Read it with git.\n\n{fenced(table)}")
-    else:
-        sections.append(f"# The change\n\n{fenced(diff, 'diff')}")
-    return "\n\n".join(sections)
+    return "\n\n".join([*sections, f"# The change\n\n{fenced(diff, 'diff')}"])
+
+
+def in_place_of_diff(table: str) -> str:
+    return f"It is too long to show here. Read it with git.\n\n{table}"
 
 
 def _request(review: Review) -> str:
     return f"{review.summary}\n\n{bullets(review.findings)}".strip()
 
 
-def after_check(command: str, result: CheckResult) -> str:
+def after_check(command: str, result: CheckResult, notices: Sequence[str] = ()) -> str:
+    notes = "".join(f"Note: {notice}. " for notice in notices)
     return (
         f"The check (`{command}`) failed on a clean checkout of your commit: {result.summary}.\n\n"
         f"{fenced(clip(result.output, 8000))}\n\n"
-        f"If it passes for you, it depends on something that is ignored by git or installed by hand. {_AGAIN}"
+        f"If it passes for you, it depends on something that is ignored by git or installed by hand. {notes}{_AGAIN}"
     )
 
 
@@ -96,7 +119,7 @@ def after_scan(findings: Sequence[Finding]) -> str:
     )
 
 
-def after_unusable_commit(problem: str) -> str:
+def after_refusal(problem: str) -> str:
     return f"Your work could not be accepted. {problem} {_AGAIN}"
 
 
@@ -107,20 +130,20 @@ def after_lost_tree() -> str:
     )
 
 
-def after_conflict(branch: str, paths: Sequence[str]) -> str:
+def after_rebuild(branch: str, needs: Sequence[Task]) -> str:
+    footing = (
+        f"{branch} with these finished tasks, which yours must work with:\n{_titles(needs)}" if needs else f"{branch}."
+    )
     return (
-        f"{branch} has moved on, and your change now conflicts with it. /workspace was rebuilt: HEAD is the new "
-        f"base, your change is applied on top, and these files have conflicts to resolve:\n{bullets(paths)}\n\n"
-        "Keep the intent of both sides, and remove the markers. If you had added dependencies, call `run_setup`. "
-        f"{_AGAIN}"
+        f"Other work has moved on, so /workspace was rebuilt. HEAD is now {footing}\n"
+        "Your change is applied on top. If you had added dependencies, call `run_setup`."
     )
 
 
-def after_red_merge(branch: str, result: CheckResult) -> str:
+def after_conflict(paths: Sequence[str]) -> str:
     return (
-        f"{branch} has moved on. Your change merges with it, but then {result.summary}.\n\n"
-        f"{fenced(clip(result.output, 8000))}\n\n"
-        f"/workspace was rebuilt: HEAD is the new base, and your change is applied on top. {_AGAIN}"
+        f"These files have conflicts to resolve:\n{bullets(paths)}\n\n"
+        f"Keep the intent of both sides, and remove the markers. {_AGAIN}"
     )
 
 

@@ -3,22 +3,30 @@
 import secrets
 from shlex import quote
 
+from mutirao.actions import dependencies
 from mutirao.actions.proposals import authorize, performing
-from mutirao.actions.workspace import SetupFailed, Workspace
+from mutirao.actions.sandboxes import CommandFailed, output_of
+from mutirao.actions.workspace import Workspace
 from mutirao.core import checks
 from mutirao.core.actions import Action
-from mutirao.core.errors import Failed
 from mutirao.core.evidence import CheckResult, CheckRun
 from mutirao.core.journal import STEP
+from mutirao.core.text import fingerprint
+from mutirao.repo.mirror import Mirror
 from mutirao.sandbox.sandbox import FileError
+from mutirao.store.rows import Base, Baseline, PassedTree
+from mutirao.store.runs import Run
+from mutirao.team.team import Team
 
+NO_CHECK = CheckResult(outcome="pass", summary="there is no check command", unchecked=True)
 _MAX_REPORT_BYTES = 64 << 20
 _OUTPUT_BYTES = 1 << 20
 
 
-async def run_check(workspace: Workspace) -> CheckRun:
-    recipe = workspace.base.recipe
-    action, step = Action("terminal", recipe.check, {"commit": workspace.commit}), f"check:{workspace.commit}"
+async def run_check(workspace: Workspace, on_behalf_of: str | None = None) -> CheckRun:
+    """`on_behalf_of` names the commit that this one was derived from. One approval covers both."""
+    recipe, judged = workspace.base.recipe, on_behalf_of or workspace.checkout.commit
+    action, step = Action("terminal", recipe.check, {"commit": judged}), f"check:{judged}"
     authorize(workspace.run, STEP + step, action)
     await workspace.discard()  # an interrupted check may have left it unclean
     sandbox = await workspace.open()
@@ -28,23 +36,59 @@ async def run_check(workspace: Workspace) -> CheckRun:
     script = f'export MUTIRAO_JUNIT={report} PYTEST_ADDOPTS="$PYTEST_ADDOPTS "{pytest_options}\n{recipe.check}'
     with performing(workspace.run, step, action):
         result = await sandbox.run(script, recipe.timeout, keep=_OUTPUT_BYTES)
-        if result.exit_code is None and not result.timed_out:
-            raise Failed("infra", "The sandbox stopped while the check was running.", "Resume the task.")
+        output = output_of(result, workspace.network, "the check")
     try:
         junit = await sandbox.read(report, _MAX_REPORT_BYTES)
     except FileError:
         junit = None
-    refused = [host for host, decision in workspace.network.take().items() if decision.verdict != "allow"]
-    output = result.output + "".join(f"\n[The sandbox refused a connection to {host}.]" for host in refused)
     await workspace.discard()
     return checks.read_run(result.exit_code, output, junit or b"")
 
 
-async def judge_commit(workspace: Workspace, baseline: CheckRun | None) -> CheckResult:
-    if not workspace.base.recipe.check:
-        return CheckResult(outcome="pass", summary="there is no check command", unchecked=True)
-    await workspace.dependencies()  # a failure on the base is not the change's
+async def try_commit(workspace: Workspace, on_behalf_of: str | None = None) -> CheckRun:
+    """As `run_check`, where a commit that breaks setup or the services has simply failed."""
+    await dependencies.on_base(workspace.run, workspace.base)  # a failure there is not the commit's
     try:
-        return checks.judge(await run_check(workspace), baseline, workspace.base.recipe.check)
-    except SetupFailed as error:
-        return CheckResult(outcome="fail", summary="setup failed with the changed manifests", output=error.output)
+        return await run_check(workspace, on_behalf_of)
+    except CommandFailed as error:
+        return CheckRun(exit_code=1, output=error.output, passed=0, never_ran=error.headline)
+
+
+def judge(run: Run, base: Base, tried: CheckRun) -> CheckResult:
+    with run.db.read() as tx:
+        baseline = tx.find(Baseline, base.id)
+    return checks.judge(tried, baseline.run if baseline else None, base.recipe.check)
+
+
+async def judge_commit(workspace: Workspace, on_behalf_of: str | None = None) -> CheckResult:
+    run, base = workspace.run, workspace.base
+    if not base.recipe.check:
+        return NO_CHECK
+    result = judge(run, base, await try_commit(workspace, on_behalf_of))
+    if result.outcome == "pass":
+        await remember_pass(run, base, workspace.checkout.commit, result)
+    return result
+
+
+async def judge_merge(team: Team, run: Run, base: Base, commit: str, on_behalf_of: str) -> CheckResult:
+    """A merge of gated work. Files that have passed together once need not be checked again."""
+    known = await known_pass(run, base, commit)
+    return known or await judge_commit(await team.copy(run, base, commit, commit), on_behalf_of)
+
+
+async def _tree_key(run: Run, base: Base, commit: str) -> str:
+    return fingerprint(await Mirror(run.folder.mirror).tree_of(commit), base.recipe)
+
+
+async def known_pass(run: Run, base: Base, commit: str) -> CheckResult | None:
+    key = await _tree_key(run, base, commit)
+    with run.db.read() as tx:
+        passed = tx.find(PassedTree, run.project.id, key)
+    return CheckResult(outcome="pass", summary=passed.summary) if passed else None
+
+
+async def remember_pass(run: Run, base: Base, commit: str, result: CheckResult) -> None:
+    key = await _tree_key(run, base, commit)
+    with run.transaction() as tx:
+        if not tx.find(PassedTree, run.project.id, key):
+            tx.insert(PassedTree(project_id=run.project.id, key=key, summary=result.summary))

@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
-from mutirao.store import containers, runs
+from mutirao.store import containers, dependencies, runs
 from mutirao.store.rows import Base, Developer, Project, RunRow, Task
-from mutirao.store.tables import bases, developers, tasks
+from mutirao.store.tables import bases, developers, projects, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import briefs, lifecycle, names
@@ -13,6 +13,7 @@ from mutirao.team.bases import describe
 
 CLAIMABLE = (
     tasks.c.state == "todo",
+    tasks.c.unmet == 0,
     tasks.c.waiting_for.is_(None),
     sa.exists().where(bases.c.id == tasks.c.base_id, bases.c.ready),
 )
@@ -23,7 +24,7 @@ ACTIVE = run_table.c.state.in_(("ready", "running")) | (
 
 
 def claim_tasks(tx: Transaction) -> None:
-    with_work = sa.select(tasks.c.project_id).where(*CLAIMABLE)
+    with_work = sa.select(projects.c.id).where(sa.exists().where(tasks.c.project_id == projects.c.id, *CLAIMABLE))
     maybe_busy = sa.select(developers.c.project_id).where(developers.c.idle_because.is_(None))
     for project_id in tx.execute(with_work.union(maybe_busy)).scalars().all():
         _claim(tx, tx.get(Project, project_id))
@@ -40,6 +41,8 @@ def available(tx: Transaction, project: Project) -> list[Developer]:
 def _claim(tx: Transaction, project: Project) -> None:
     busy = set(tx.execute(sa.select(run_table.c.lane).where(run_table.c.project_id == project.id, ACTIVE)).scalars())
     free = [developer for developer in available(tx, project) if developer.name not in busy]
+    if free and busy:
+        free = _take_over_corrections(tx, project, free)
     queue = tx.select(Task, tasks.c.project_id == project.id, *CLAIMABLE, order="created_at", limit=len(free))
     running = containers.is_running(tx, project.id)
     for index, developer in enumerate(free):
@@ -58,6 +61,16 @@ def _claim(tx: Transaction, project: Project) -> None:
             tx.emit(Source(project.id, developer.name), reason)
 
 
+def _take_over_corrections(tx: Transaction, project: Project, free: list[Developer]) -> list[Developer]:
+    """Work that came back to a busy developer goes on in a free one's lane, before any new task."""
+    ours = run_table.c.project_id == project.id, run_table.c.role == names.DEVELOPER
+    occupied = tx.execute(sa.select(run_table.c.lane).where(run_table.c.state == "running", *ours)).scalars().all()
+    held_up = tx.select(RunRow, run_table.c.state == "ready", *ours, run_table.c.lane.in_(occupied), limit=len(free))
+    for run, developer in zip(held_up, free, strict=False):
+        tx.update(run, lane=developer.name)
+    return free[len(held_up) :]
+
+
 def _start(tx: Transaction, task: Task, developer: Developer) -> None:
     task = tx.update(lifecycle.move(tx, task, "in_progress", by=developer.name), developer=developer.name)
     run = RunRow(
@@ -69,5 +82,5 @@ def _start(tx: Transaction, task: Task, developer: Developer) -> None:
         agent=developer.name,
         lane=developer.name,
     )
-    brief = briefs.for_developer(task, describe(tx, task.base_id))
+    brief = briefs.for_developer(task, dependencies.needs(tx, task.id), describe(tx, task.base_id))
     tx.emit(Source.of(runs.create(tx, run)), ev.RunStarted(names.DEVELOPER, tx.get(Base, task.base_id).context, brief))

@@ -2,9 +2,9 @@
 
 from mutirao.core import events as ev
 from mutirao.core.errors import Failure
-from mutirao.core.states import FINISHED, WORKING, TaskState
-from mutirao.store import messages, runs
-from mutirao.store.rows import Developer, RunRow, Task
+from mutirao.core.states import DELIVERED, FINISHED, WORKING, TaskState
+from mutirao.store import dependencies, log, messages, runs
+from mutirao.store.rows import Developer, MergeQueue, RunRow, Task
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import names
@@ -14,11 +14,23 @@ MAX_BLOCKED_IN_A_ROW = 3
 
 
 def move(tx: Transaction, task: Task, state: TaskState, note: str = "", *, by: str | None = None) -> Task:
-    task = tx.get(Task, task.id)
-    if task.state == state:
-        return task
+    """Finished work that stood on this task goes back through its gates if this one is taken back or closed."""
+    before = tx.get(Task, task.id)
+    if before.state == state:
+        return before
+    shaken = _move(tx, before, state, note, by)
+    while shaken:  # not by recursion: a chain of tasks may be thousands long
+        if (dependent := tx.get(Task, shaken.pop().id)).state == "awaiting_user":
+            shaken += _move(tx, dependent, "awaiting_qa", "A task that it builds on has changed.", None)
+            _new_cycle(tx, dependent, None, dependent.published)
+    return tx.get(Task, task.id)
+
+
+def _move(tx: Transaction, task: Task, state: TaskState, note: str, by: str | None) -> list[Task]:
+    """Return the dependents whose footing this takes away."""
     tx.wakes = True
     tx.emit(Source.of(task, by), ev.TaskMoved(task.id, state, note))
+    tx.update(task, state=state, failure=None, waiting_for=None, waiting_note=note)
     if state in FINISHED:
         for run in runs.unfinished(tx, task.id):
             runs.finish(tx, run)
@@ -27,24 +39,54 @@ def move(tx: Transaction, task: Task, state: TaskState, note: str = "", *, by: s
             tx.emit(Source.of(task, by), ev.MessageCancelled(message.id))
     if state == "awaiting_user":
         tx.update(tx.get(Developer, task.project_id, task.developer or ""), blocked_in_a_row=())
-    return tx.update(task, state=state, failure=None, waiting_for=None, waiting_note=note)
+    if task.state == "awaiting_user" and (queue := tx.find(MergeQueue, task.project_id, task.base_branch)):
+        tx.delete(queue)  # the next task to join builds it anew
+    if state != "closed" and (task.state in DELIVERED) == (state in DELIVERED):
+        return []
+
+    dependencies.recount(tx, task.id)
+    dependents = dependencies.dependents(tx, task.id)
+    inherited = [need.id for need in dependencies.needs(tx, task.id)] if state == "closed" else []
+    for dependent in dependents:
+        if state == "closed":  # they go on without it, and still need what it needed
+            dependencies.remove(tx, dependent.id, task.id)
+            dependencies.add(tx, dependent.id, inherited)
+        if dependent.waiting_for == "dependency" and not tx.get(Task, dependent.id).unmet:
+            runs.wake(tx, tx.get(RunRow, dependent.run_id or ""))
+    return [] if state == "awaiting_user" else dependents
 
 
 def developer_run(tx: Transaction, task: Task) -> RunRow:
     return next(run for run in runs.unfinished(tx, task.id) if run.role == names.DEVELOPER)
 
 
-def start_gates(tx: Transaction, task: Task, report: ev.GatesStarted) -> None:
+def tell_developer(tx: Transaction, task: Task, text: str, source: str = "server") -> None:
+    tx.emit(Source.of(developer_run(tx, task), source), ev.Told(text, source))
+
+
+def start_gates(tx: Transaction, task: Task, report: ev.GatesStarted | None = None, commit: str | None = None) -> None:
+    """With no `report`, the developer's last one stands. With no `commit`, one is made from its tree."""
+    move(tx, task, "awaiting_qa")
+    _new_cycle(tx, task, report, commit)
+
+
+def _new_cycle(tx: Transaction, task: Task, report: ev.GatesStarted | None, commit: str | None) -> None:
     """A new cycle is a new run, so it inherits no verdict, plan or rescue from an earlier one."""
     developer = developer_run(tx, task)
+    for run in runs.unfinished(tx, task.id):
+        if run.id != developer.id:
+            runs.finish(tx, run)
     runs.park(tx, developer, "colleague")
-    task = tx.update(move(tx, task, "awaiting_qa"), evidence=None)
-    cycle = runs.create(tx, colleague(developer, names.GATES))
-    tx.emit(Source.of(cycle), report)
+    tx.update(task, evidence=None)
+    # The gates have a lane of their own, so the developer goes on to its next task meanwhile.
+    cycle = runs.create(tx, colleague(developer, names.GATES, lane=f"gates of {developer.lane}"))
+    tx.emit(Source.of(cycle), report or log.of_task(tx, task.id, ev.GatesStarted)[-1])
+    if commit:
+        tx.emit(Source.of(cycle), ev.Committed(commit))
 
 
-def colleague(run: RunRow, role: str, *, parent_id: str | None = None) -> RunRow:
-    """Another run on the same task and base, in the same lane."""
+def colleague(run: RunRow, role: str, *, lane: str, parent_id: str | None = None) -> RunRow:
+    """Another run on the same task and base."""
     return RunRow(
         project_id=run.project_id,
         session_id=run.session_id,
@@ -53,13 +95,20 @@ def colleague(run: RunRow, role: str, *, parent_id: str | None = None) -> RunRow
         parent_id=parent_id,
         role=role,
         agent=role,
-        lane=run.lane,
+        lane=lane,
     )
 
 
-def reopen(tx: Transaction, task: Task) -> None:
-    move(tx, task, "in_progress")
-    runs.wake(tx, developer_run(tx, task))
+def reopen(tx: Transaction, task: Task, note: str = "", *, by: str | None = None) -> None:
+    """Give the task back to its developer, and end whatever else had it."""
+    move(tx, task, "in_progress", by=by)
+    for run in runs.unfinished(tx, task.id):
+        if run.role == names.DEVELOPER:
+            runs.wake(tx, run, by)
+        else:
+            runs.finish(tx, run)
+    if note:
+        tx.update(task, waiting_note=note)
 
 
 def send_back(tx: Transaction, sender: RunRow, reason: str, correction: str) -> None:
@@ -67,16 +116,15 @@ def send_back(tx: Transaction, sender: RunRow, reason: str, correction: str) -> 
     assert sender.task_id
     runs.finish(tx, sender)
     task = tx.get(Task, sender.task_id)
-    developer = developer_run(tx, task)
-    tx.emit(Source.of(developer, sender.agent), ev.Told(correction, "gate"))
+    tell_developer(tx, task, correction, "gate")
     if task.rounds >= MAX_ROUNDS:
         advice = "Read it with `mutirao diff`, then resume it for three more rounds, or close it."
-        block(tx, developer, Failure("code", f"Still failing after {MAX_ROUNDS} corrections: {reason}", advice))
+        failure = Failure("code", f"Still failing after {MAX_ROUNDS} corrections: {reason}", advice)
+        block(tx, developer_run(tx, task), failure)
         return
     tx.update(task, rounds=task.rounds + 1)
     tx.emit(Source.of(task, sender.agent), ev.TaskReturned(task.id, task.rounds + 1, reason))
-    reopen(tx, task)
-    tx.update(task, waiting_note=reason)
+    reopen(tx, task, reason)
 
 
 def block(tx: Transaction, run: RunRow, failure: Failure) -> None:
@@ -97,7 +145,7 @@ def block(tx: Transaction, run: RunRow, failure: Failure) -> None:
     task = tx.update(tx.get(Task, run.task_id), run_id=run.id)
     _block_task(tx, task, failure)
 
-    developer = tx.get(Developer, task.project_id, run.lane)
+    developer = tx.get(Developer, task.project_id, task.developer or "")
     if failure.origin != "infra" and task.id not in developer.blocked_in_a_row:
         developer = tx.update(developer, blocked_in_a_row=(*developer.blocked_in_a_row, task.id))
         if len(developer.blocked_in_a_row) == MAX_BLOCKED_IN_A_ROW:

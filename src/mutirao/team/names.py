@@ -10,3 +10,5 @@ REVIEWERS = (QA, SPECIALIST)
 SETUP = "setup"
 GATES = "qa-lead"
 MERGE = "merge"
+
+QUEUE_LANE = "merge queue"

@@ -4,7 +4,7 @@ from mutirao.actions.proposals import request
 from mutirao.core import events as ev
 from mutirao.core.evidence import Review
 from mutirao.store import runs
-from mutirao.store.rows import RunRow, new_id
+from mutirao.store.rows import Base, RunRow, new_id
 from mutirao.store.runs import Run
 from mutirao.store.transaction import Source
 from mutirao.team.developing import play
@@ -13,8 +13,10 @@ from mutirao.team.team import Team
 
 async def review(team: Team, run: Run) -> None:
     with team.db.read() as tx:
-        commit = run.task(tx).commit
-    verdict = (await play(team, run, commit)).arguments
+        task, base = run.task(tx), tx.get(Base, run.row.base_id)
+    assert task.evidence
+    verdict = (await play(team, await team.copy(run, base, task.evidence.commit, task.start))).arguments
+    proofs = {given["criterion"]: given["proof"] for given in verdict["proofs"]}
     with run.transaction() as tx:
         if verdict["verdict"] == "needs_user_decision":
             # The answer continues this same review, which then gives a verdict of its own.
@@ -29,6 +31,7 @@ async def review(team: Team, run: Run) -> None:
             summary=verdict["summary"],
             findings=tuple(verdict["findings"]),
             suggestions=tuple(verdict["suggestions"]),
+            proofs=tuple(proofs.get(number, "") for number, _ in enumerate(task.criteria, 1)),
         )
         lead = tx.get(RunRow, run.row.parent_id or "")
         runs.finish(tx, run.row)

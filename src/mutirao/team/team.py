@@ -1,11 +1,15 @@
 """What the runs of one process share."""
 
 import asyncio
+from pathlib import Path
 
-from mutirao.actions.workspace import Workspace
+from mutirao.actions.workspace import Checkout, Workspace
 from mutirao.agent.model import Models
+from mutirao.repo.mirror import Mirror
+from mutirao.repo.trees import Tree
 from mutirao.store.database import Database
-from mutirao.store.rows import Base, RunRow
+from mutirao.store.home import ProjectFolder
+from mutirao.store.rows import Base, RunRow, Task
 from mutirao.store.runs import Run
 from mutirao.team import names
 from mutirao.team.secrets import SecretScanner
@@ -14,9 +18,18 @@ LINGER_SECONDS = 120  # a quick approval finds the agent's servers still running
 _MAX_LINGERING = 16
 
 
-def tree_name(run: RunRow) -> str:
-    """A developer has one tree for each commit that its task has started from, which opens a base's id."""
-    return f"{run.task_id}-{run.base_id[:12]}" if run.role == names.DEVELOPER else f"{run.role}-{run.id}"
+def tree_name(task_id: str, start: str) -> str:
+    """A developer has one tree for each commit that its task has started from."""
+    return f"{task_id}-{start[:12]}"
+
+
+def developer_tree(folder: ProjectFolder, task: Task) -> Tree:
+    return Tree(folder.trees / tree_name(task.id, task.start), Mirror(folder.mirror))
+
+
+def trees_of(folder: ProjectFolder, run: RunRow) -> list[Path]:
+    owner = run.task_id if run.role == names.DEVELOPER else f"copy-{run.id}"
+    return list(folder.trees.glob(f"{owner}-*"))
 
 
 class Team:
@@ -27,26 +40,35 @@ class Team:
         self._workspaces: dict[str, Workspace] = {}
         self._lingering: dict[str, asyncio.Task[None]] = {}
 
-    async def workspace(self, run: Run, commit: str | None = None) -> Workspace:
-        """The run's workspace, on `commit` or else on its base."""
+    async def desk(self, run: Run) -> Workspace:
+        """A developer's workspace."""
+        with self.db.read() as tx:
+            task, base = run.task(tx), tx.get(Base, run.row.base_id)
+        name, commit = tree_name(task.id, task.start), task.commit or task.start
+        return await self._workspace(
+            run, Checkout(name=name, base=base, commit=commit, start=task.start, throwaway=False)
+        )
+
+    async def copy(self, run: Run, base: Base, commit: str, start: str) -> Workspace:
+        """A gate's workspace, in the place of any other that the run had."""
+        name = f"copy-{run.id}-{commit[:12]}"
+        return await self._workspace(run, Checkout(name=name, base=base, commit=commit, start=start, throwaway=True))
+
+    async def _workspace(self, run: Run, checkout: Checkout) -> Workspace:
         if timer := self._lingering.pop(run.id, None):
             timer.cancel()
-        with self.db.read() as tx:
-            base = tx.get(Base, run.row.base_id)
-        commit, throwaway = commit or base.commit, run.row.role != names.DEVELOPER
         if kept := self._workspaces.get(run.id):
-            if kept.base.id == base.id and (kept.commit == commit or not throwaway):
+            if (kept.checkout.name, kept.base.id) == (checkout.name, checkout.base.id):
                 kept.hand_to(run)
                 return kept
-            await self.release(run.id)
-        name = tree_name(run.row) + (f"-{commit[:8]}" if throwaway else "")
-        workspace = self._workspaces[run.id] = Workspace(run, base, name, commit, throwaway=throwaway)
+            await self.release(run.id, ended=True)
+        workspace = self._workspaces[run.id] = Workspace(run, checkout)
         return workspace
 
     async def release(self, run_id: str, *, ended: bool = False) -> None:
         """Stop the run's sandbox. A gate's copy goes too once the gate has `ended`."""
         if workspace := self._workspaces.get(run_id):
-            await (workspace.discard() if ended and workspace.throwaway else workspace.close())
+            await (workspace.discard() if ended and workspace.checkout.throwaway else workspace.close())
             self._workspaces.pop(run_id, None)
 
     async def linger(self, run_id: str) -> None:

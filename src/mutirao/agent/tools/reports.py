@@ -61,6 +61,11 @@ class ReportBlocked(Report):
     reason: str = Field(min_length=1, max_length=8000, description="What is in the way, and what would unblock you.")
 
 
+class Proof(Arguments):
+    criterion: int = Field(ge=1, description="Its number.")
+    proof: str = Field(max_length=2000, description="The test, or what you ran and saw.")
+
+
 class SubmitVerdict(Report):
     """End your review."""
 
@@ -75,3 +80,4 @@ class SubmitVerdict(Report):
         [], max_length=30, description="Blocking problems: where, how to reproduce, what is right."
     )
     suggestions: list[str] = Field([], max_length=30, description="Improvements that do not block.")
+    proofs: list[Proof] = Field([], max_length=200, description="One for each numbered acceptance criterion.")

@@ -27,6 +27,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("source", sa.Text(), nullable=False),
         sa.Column("settings", sa.Text(), nullable=False),
+        sa.Column("stalled", sa.Text(), nullable=False),
         sa.Column("last_seq", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("source"),
@@ -96,6 +97,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("project_id", "person"),
     )
     op.create_table(
+        "merge_queues",
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("branch", sa.Text(), nullable=False),
+        sa.Column("base", sa.Text(), nullable=False),
+        sa.Column("head", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
+        sa.PrimaryKeyConstraint("project_id", "branch"),
+    )
+    op.create_table(
+        "passed_trees",
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("summary", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
+        sa.PrimaryKeyConstraint("project_id", "key"),
+    )
+    op.create_table(
         "sessions",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("project_id", sa.Text(), nullable=False),
@@ -118,8 +136,15 @@ def upgrade() -> None:
         sa.Column("session_id", sa.Text(), nullable=False),
         sa.Column("base_id", sa.Text(), nullable=False),
         sa.Column("base_branch", sa.Text(), nullable=False),
+        sa.Column("start", sa.Text(), nullable=False),
+        sa.Column("stacked_on", sa.Text(), nullable=False),
+        sa.Column("unmet", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=True),
+        sa.Column("reference", sa.Text(), nullable=False),
         sa.Column("title", sa.Text(), nullable=False),
         sa.Column("description", sa.Text(), nullable=False),
+        sa.Column("criteria", sa.Text(), nullable=False),
+        sa.Column("module", sa.Text(), nullable=False),
         sa.Column("notes", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("waiting_for", sa.Text(), nullable=True),
@@ -134,13 +159,24 @@ def upgrade() -> None:
         sa.Column("evidence", sa.Text(), nullable=True),
         sa.Column("failure", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("ready_at", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(["base_id"], ["bases.id"]),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
         sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
         sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("project_id", "key"),
     )
     op.create_index("tasks_by_session", "tasks", ["session_id"], unique=False)
-    op.create_index("tasks_by_state", "tasks", ["state", "project_id", "created_at"], unique=False)
+    op.create_index("tasks_by_state", "tasks", ["state", "project_id", "unmet", "created_at"], unique=False)
+    op.create_table(
+        "dependencies",
+        sa.Column("task_id", sa.Text(), nullable=False),
+        sa.Column("needs_id", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["needs_id"], ["tasks.id"]),
+        sa.ForeignKeyConstraint(["task_id"], ["tasks.id"]),
+        sa.PrimaryKeyConstraint("task_id", "needs_id"),
+    )
+    op.create_index("dependencies_by_need", "dependencies", ["needs_id"], unique=False)
     op.create_table(
         "messages",
         sa.Column("id", sa.Text(), nullable=False),

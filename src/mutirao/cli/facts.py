@@ -1,0 +1,150 @@
+"""What there is to say about a task, as labelled lines that the terminal and Markdown both set."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mutirao.core.conversation import PlanStep
+from mutirao.core.evidence import Evidence, Review
+from mutirao.core.text import count, listing, one_line
+from mutirao.service.status import RunView, TaskView
+from mutirao.store.rows import Approval, Budget, Task
+
+_STATES = {
+    "todo": ("queued", "dim"),
+    "in_progress": ("in progress", "cyan"),
+    "awaiting_qa": ("in review", "cyan"),
+    "awaiting_secops": ("in security review", "cyan"),
+    "awaiting_user": ("ready to merge", "green"),
+    "merged": ("merged", "dim"),
+    "blocked": ("blocked", "red"),
+    "closed": ("closed", "dim"),
+}
+_WAITS = {
+    "stop": "stopped",
+    "resume": "parked",
+    "question": "waits for an answer",
+    "timer": "waits for the provider",
+    "dependency": "waits for another task",
+}
+_STEPS = {"pending": ("○", "dim"), "in_progress": ("●", ""), "done": ("✓", "green"), "dropped": ("✗", "dim strike")}
+
+
+class Fact(NamedTuple):
+    label: str  # empty where it goes on from the line before
+    text: str
+    style: str = ""
+
+
+def state(view: TaskView) -> tuple[str, str]:
+    text, style = _STATES[view.task.state]
+    if view.waiting_for:
+        text, style = _WAITS.get(view.waiting_for, f"waits for {view.waiting_for}"), "yellow"
+    elif any(run.interrupted for run in view.runs):
+        text, style = "interrupted", "yellow"
+    if marks := labels(view.task):
+        text, style = f"{text}{marks}", "yellow" if style == "green" else style
+    return text, style
+
+
+def labels(task: Task) -> str:
+    evidence = task.evidence
+    return "" if not evidence else ", unchecked" * evidence.unchecked + ", flagged" * bool(evidence.flags)
+
+
+def cost(spent: Budget) -> str:
+    amounts = [f"${spent.usd:.2f}"] if spent.usd or not spent.unpriced_tokens else []
+    amounts += [f"{spent.unpriced_tokens:,} tokens of unknown price"] if spent.unpriced_tokens else []
+    cached = f", {spent.cached_tokens / spent.input_tokens:.0%} of input cached" if spent.cached_tokens else ""
+    return f"{' and '.join(amounts)}, {count(spent.steps, 'step')}{cached}"
+
+
+def limits(budget: Budget) -> str:
+    more = f", {count(budget.max_steps, 'step')}, {budget.max_tokens:,} unpriced tokens" if budget.max_steps else ""
+    return f"limit ${budget.max_usd:.2f}{more}"
+
+
+def plan_step(step: PlanStep) -> tuple[str, str]:
+    mark, style = _STEPS[step.state]
+    return f"{mark} {one_line(step.text)}", style
+
+
+def of_task(view: TaskView) -> Iterator[Fact]:
+    task = view.task
+    if view.needs:
+        yield Fact("needs", listing(view.needs))
+    if task.evidence:
+        yield from _evidence(task, task.evidence)
+    for run in view.runs:
+        yield from _run(run)
+    for message in view.messages:
+        yield Fact("queued", f"{one_line(message.text)} ({message.id})")
+    if task.failure:
+        yield Fact("blocked", f"({task.failure.origin}) {task.failure.reason}", "red")
+        yield Fact("", task.failure.advice)
+    if view.note:
+        yield Fact("note", view.note)
+    if view.approval:
+        yield from of_request(view.approval)
+    yield Fact("cost", cost(view.spent))
+    if task.state == "awaiting_user":
+        yield Fact("read", f"mutirao diff {task.id}")
+    if view.next_command:
+        yield Fact("next", view.next_command, "bold")
+
+
+def _evidence(task: Task, evidence: Evidence) -> Iterator[Fact]:
+    where = f"{task.branch} at " if task.published == evidence.commit else ""
+    size = f"{count(evidence.files, 'file')}, +{evidence.added} -{evidence.removed}"
+    yield Fact("change", f"{where}{evidence.commit[:12]}: {size}")
+    if check := evidence.check:
+        style = "red" if check.outcome != "pass" else "yellow" if check.unchecked else "green"
+        yield Fact("check", ("unchecked: " if check.unchecked else "") + check.summary, style)
+    if cross := evidence.cross_runs:
+        yield Fact("tests", cross.new_tests)
+        yield Fact("", cross.old_tests)
+    for review in evidence.reviews:
+        yield from _review(task, review)
+    if scan := evidence.scan:
+        unscanned = f"; {listing(scan.unscanned)} scanned for secrets only" if scan.unscanned else ""
+        outcome = scan.error or count(len(scan.blocking), "blocking finding")
+        yield Fact("SecOps", outcome + unscanned, "green" if scan.outcome == "pass" else "red")
+        for finding in scan.findings[:20]:
+            yield Fact(
+                "",
+                f"{'waived' if finding.id in scan.waived else 'blocks' if finding.blocking else 'advisory'}: {finding}",
+            )
+        if task.failure and (waivable := [finding.id for finding in scan.blocking if not finding.secret]):
+            yield Fact("", f"If it is a false alarm: mutirao waive {task.id} {waivable[0]}")
+    yield from (Fact("flag", flag, "yellow") for flag in evidence.flags)
+    yield from (Fact("notice", notice, "yellow") for notice in evidence.notices)
+
+
+def _review(task: Task, review: Review) -> Iterator[Fact]:
+    style = "green" if review.verdict == "approved" else "red"
+    yield Fact("QA", f"{review.verdict.replace('_', ' ')} by {review.reviewer}", style)
+    yield Fact("", review.summary)
+    for criterion, proof in zip(task.criteria, review.proofs, strict=False):
+        yield Fact("", f"✓ {criterion}: {proof}") if proof else Fact("", f"? {criterion}: no proof was given", "yellow")
+    yield from (Fact("", f"finding: {text}") for text in review.findings)
+    yield from (Fact("", f"suggests: {text}") for text in review.suggestions)
+
+
+def _run(run: RunView) -> Iterator[Fact]:
+    when = time.strftime("%b %d %H:%M", time.localtime(run.last_activity))
+    yield Fact("agent", f"{run.agent}, {run.stopped_at} (last active {when})")
+    if run.plan:
+        yield Fact("goal", run.plan.goal)
+        yield from (Fact("", *plan_step(step)) for step in run.plan.steps)
+    yield from (Fact("unknown", f"no outcome was recorded for: {call}", "yellow") for call in run.without_outcome)
+
+
+def of_request(approval: Approval) -> Iterator[Fact]:
+    if approval.action is None:
+        yield Fact("question", approval.reason, "bold")
+        return
+    yield Fact(approval.action.type.replace("_", " "), approval.action.subject, "bold")
+    yield from (Fact(name, value) for name, value in approval.action.details.items())
+    yield Fact("because", approval.reason)
+    if approval.always:
+        yield Fact("always", f"would allow {', '.join(approval.always)}")

@@ -1,0 +1,65 @@
+"""The morning page: what is ready, what needs a decision, what is blocked, and what it all cost."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mutirao.service import delivery, status
+from mutirao.service.app import App
+from mutirao.service.status import TaskView
+from mutirao.store.budgets import COUNTERS
+from mutirao.store.rows import Budget
+from mutirao.store.tables import budgets
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    ready: list[TaskView]  # in the order in which to merge them
+    held: dict[str, str]  # why `merge --all` leaves a ready task out
+    deciding: list[TaskView]
+    blocked: list[TaskView]
+    under_way: list[TaskView]
+    finished: list[TaskView]
+    stalls: list[str]
+    by_role: dict[str, Budget]
+    by_task: dict[str, dict[str, Budget]]
+    total: Budget
+
+
+def report(app: App, repo: str | None) -> Report:
+    views = status.status(app, repo=repo, journals=False)
+    projects = {view.project.id: view.project for view in views}
+    by_task: dict[str, dict[str, Budget]] = {view.task.id: {} for view in views}
+    with app.db.read() as tx:
+        for row in tx.select(Budget, budgets.c.project_id.in_(projects), budgets.c.scope.startswith("role:")):
+            _, task_id, role = row.scope.split(":")
+            by_task.setdefault(task_id, {})[role] = row
+    roles = sorted({role for spent in by_task.values() for role in spent})
+
+    sections: dict[str, list[TaskView]] = {
+        name: [] for name in ("ready", "deciding", "blocked", "under_way", "finished")
+    }
+    for view in views:
+        sections[_section(view)].append(view)
+    sections["ready"].sort(key=lambda view: view.task.ready_at or 0)
+    return Report(
+        **sections,
+        held={
+            task.id: why for project in projects.values() for task, why in delivery.mergeable(app, project.source)[1]
+        },
+        stalls=[project.stalled for project in projects.values() if project.stalled],
+        by_role={role: _sum([spent[role] for spent in by_task.values() if role in spent]) for role in roles},
+        by_task=by_task,
+        total=_sum([view.spent for view in views]),
+    )
+
+
+def _section(view: TaskView) -> str:
+    by_state = {"awaiting_user": "ready", "blocked": "blocked", "merged": "finished", "closed": "finished"}
+    return by_state.get(view.task.state) or (
+        "under_way" if view.waiting_for in (None, "timer", "dependency") else "deciding"
+    )
+
+
+def _sum(rows: list[Budget]) -> Budget:
+    totals: dict[str, Any] = {name: sum(getattr(row, name) for row in rows) for name in COUNTERS}
+    return Budget(project_id="", scope="", **totals)

@@ -1,0 +1,38 @@
+"""Two more runs of the check that tell what a change's tests are worth."""
+
+from mutirao.core.changes import is_test
+from mutirao.core.evidence import CheckResult, CrossRuns
+from mutirao.repo.mirror import Mirror
+from mutirao.store.rows import Base
+from mutirao.store.runs import Run
+from mutirao.team import checking
+from mutirao.team.team import Team
+
+
+async def cross_run(team: Team, run: Run, base: Base, start: str, commit: str) -> CrossRuns:
+    mirror = Mirror(run.folder.mirror)
+    changed = await mirror.changed_entries(start, commit)
+    tests = [path for path in changed if is_test(path)]
+
+    async def check(code: str, tests_from: str) -> CheckResult:
+        tree = await mirror.graft(code, tests_from, tests)
+        mixed = await mirror.commit(tree, [start], "A cross run", run.row.created_at)
+        tried = await checking.try_commit(await team.copy(run, base, mixed, start), on_behalf_of=commit)
+        return checking.judge(run, base, tried)
+
+    if not tests:
+        return CrossRuns(new_tests="the change adds or edits no test file", old_tests="no test file was changed")
+    if len(tests) == len(changed):
+        new_tests = "only test files changed"
+    elif (result := await check(start, commit)).outcome == "pass":
+        new_tests = "its tests pass on the old code too, so they do not prove the change"
+    else:
+        new_tests = f"its tests fail on the old code ({result.summary})"
+
+    if all(changed[path].is_new for path in tests):
+        return CrossRuns(new_tests=new_tests, old_tests="no earlier test file was changed")
+    # With only tests changed, the old tests on the new code are the base itself.
+    if len(tests) == len(changed) or (result := await check(commit, start)).outcome == "pass":
+        return CrossRuns(new_tests=new_tests, old_tests="the earlier tests still pass on the new code")
+    problem = f"the earlier tests fail on the new code ({result.summary})"
+    return CrossRuns(new_tests=new_tests, old_tests=problem, flags=(problem,))

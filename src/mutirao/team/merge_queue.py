@@ -1,0 +1,136 @@
+"""Trying a backlog's finished branches together, before a person sees them.
+
+The queue is a chain of merges in the mirror: the base branch's tip, then each ready task in turn. A task
+joins when the chain with it passes the check. One that does not fit is rebuilt on the task that it clashes
+with, so that its own gates show its developer the conflict or the failure.
+"""
+
+import time
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from mutirao.core import events as ev
+from mutirao.core.text import listing
+from mutirao.repo import upstream
+from mutirao.repo.mirror import Mirror
+from mutirao.store import dependencies, runs
+from mutirao.store.rows import Base, MergeQueue, Task
+from mutirao.store.runs import Run, Suspended
+from mutirao.store.tables import tasks
+from mutirao.store.transaction import Transaction
+from mutirao.team import bases, checking, lifecycle, names, stacking
+from mutirao.team.team import Team
+
+
+@dataclass(frozen=True)
+class Place:
+    queue: MergeQueue
+    head: str  # the queue with the task in it
+
+    def take(self, tx: Transaction, task: Task) -> bool:
+        """False if the queue has changed since it was tried."""
+        if tx.find(MergeQueue, task.project_id, task.base_branch) != self.queue:
+            return False
+        tx.update(self.queue, head=self.head)
+        return True
+
+
+@dataclass(frozen=True)
+class Trial:
+    commit: str | None  # the merge, if the task fits
+    conflicts: tuple[str, ...] = ()
+    failure: str = ""
+
+
+class Applicant:
+    def __init__(self, team: Team, run: Run, task: Task, base: Base, commit: str) -> None:
+        self.team, self.run, self.task, self.base, self.commit = team, run, task, base, commit
+        self.mirror = Mirror(run.folder.mirror)
+
+    async def find_place(self) -> Place:
+        """Raise Suspended while it waits for its turn, and once it has been sent to be rebuilt."""
+        if self.run.row.lane != names.QUEUE_LANE:  # one task is tried at a time
+            with self.run.transaction() as tx:
+                runs.move(tx, tx.update(self.run.row, lane=names.QUEUE_LANE, state="ready"), "ready")
+            raise Suspended
+        queue = await self._queue()
+        trial = await self._try(queue.head)
+        if trial.failure:
+            trial = await self._try(queue.head)  # a flaky test should not tie two tasks together
+        if trial.commit:
+            await self.mirror.keep("queue", trial.commit)
+            return Place(queue, trial.commit)
+        await self._rebuild_on_rivals(queue, trial)
+        raise Suspended
+
+    async def _queue(self) -> MergeQueue:
+        task = self.task
+        tip = await upstream.follow(upstream.upstream_of(self.run.project.source), self.mirror, task.base_branch)
+        with self.run.db.read() as tx:
+            queue = tx.find(MergeQueue, task.project_id, task.base_branch)
+            if queue and queue.base == tip:
+                return queue
+            members = self._members(tx)
+        head, misfit = tip, None
+        for member, commit in members:
+            merge = await self.mirror.merge(head, commit)
+            if merge.conflicts:
+                misfit = member
+                break
+            head = await self.mirror.commit(merge.tree, [head, commit], member, time.time())
+        with self.run.transaction() as tx:
+            unchanged = members == self._members(tx)
+            if unchanged and not misfit:
+                if stale := tx.find(MergeQueue, task.project_id, task.base_branch):
+                    tx.delete(stale)
+                return tx.insert(MergeQueue(project_id=task.project_id, branch=task.base_branch, base=tip, head=head))
+            if unchanged and misfit:  # the base branch moved under it
+                unsettled = tx.get(Task, misfit)
+                lifecycle.start_gates(tx, unsettled, commit=unsettled.published)
+            runs.move(tx, self.run.row, "ready")
+        raise Suspended
+
+    def _members(self, tx: Transaction) -> list[tuple[str, str]]:
+        query = sa.select(tasks.c.id, tasks.c.published).where(
+            tasks.c.state == "awaiting_user",
+            tasks.c.project_id == self.task.project_id,
+            tasks.c.base_branch == self.task.base_branch,
+            tasks.c.key.is_not(None),
+        )
+        return [(row.id, row.published) for row in tx.execute(query.order_by(tasks.c.ready_at))]
+
+    async def _try(self, onto: str) -> Trial:
+        merge = await self.mirror.merge(onto, self.commit)
+        if merge.conflicts:
+            return Trial(None, conflicts=tuple(merge.conflicts))
+        commit = await self.mirror.commit(merge.tree, [onto, self.commit], self.task.id, self.run.row.created_at)
+        result = await checking.judge_merge(self.team, self.run, self.base, commit, on_behalf_of=self.commit)
+        return Trial(commit) if result.outcome == "pass" else Trial(None, failure=result.summary)
+
+    async def _rebuild_on_rivals(self, queue: MergeQueue, trial: Trial) -> None:
+        chain = await self.mirror.first_parents(queue.base, queue.head)
+        heads = [queue.base, *(commit for commit, _ in chain)]
+        low, high = 0, len(chain)  # the shortest start of the queue that the task does not fit
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if (await self._try(heads[middle])).commit else (low, middle)
+        rivals = [task_id for _, task_id in chain[:low]]
+        with_last_alone = bool(rivals) and not (await self._try(f"{heads[low]}^2")).commit
+        project = self.run.project
+        newer = None if with_last_alone else (await bases.survey(self.mirror, project, queue.base)).base
+
+        with self.run.transaction() as tx:
+            if tx.find(MergeQueue, queue.project_id, queue.branch) != queue:
+                runs.move(tx, self.run.row, "ready")
+                return
+            rivals = rivals[-1:] if with_last_alone else rivals
+            problem = f"it conflicts in {listing(trial.conflicts)}" if trial.conflicts else f"then {trial.failure}"
+            tx.emit(self.run.source, ev.QueueRefused(tuple(rivals), problem))
+            dependencies.add(tx, self.task.id, rivals)
+            task = stacking.move_to_base(tx, self.task, newer) if newer else self.task
+            if stacking.is_current(tx, tx.get(Task, task.id)):  # nothing is left to rebuild it on
+                correction = f"Merged with the other finished work, your change fails: {problem}. Find out why."
+                lifecycle.send_back(tx, self.run.row, f"merged with other work, {problem}", correction)
+            else:
+                lifecycle.start_gates(tx, task, commit=self.commit)

@@ -1,0 +1,43 @@
+"""Saying why queued work cannot start, once everyone is idle."""
+
+import sqlalchemy as sa
+
+from mutirao.core import events as ev
+from mutirao.core.text import count, listing
+from mutirao.store import containers
+from mutirao.store.rows import Project, Task
+from mutirao.store.tables import dependencies, projects, runs, tasks
+from mutirao.store.transaction import Source, Transaction
+from mutirao.team import claims
+
+_QUEUED = (tasks.c.state == "todo") & tasks.c.waiting_for.is_(None)
+_WITH_QUEUE = sa.exists().where(tasks.c.project_id == projects.c.id, _QUEUED)
+
+
+def report_stalls(tx: Transaction) -> None:
+    """Each cause is logged once, and again only after it has changed."""
+    for project in tx.select(Project, _WITH_QUEUE | (projects.c.stalled != "")):
+        if (cause := _cause(tx, project)) != project.stalled:
+            tx.update(project, stalled=cause)
+            if cause:
+                tx.emit(Source(project.id, "server"), ev.Stalled(cause))
+
+
+def _cause(tx: Transaction, project: Project) -> str:
+    ours = tasks.c.project_id == project.id
+    queued = tx.execute(sa.select(sa.func.count()).where(ours, _QUEUED)).scalar_one()
+    if not queued:
+        return ""
+    waiting = f"{count(queued, 'task')} cannot start"
+    if not containers.is_running(tx, project.id):
+        return f"{waiting}: the container is not running."
+    if tx.execute(sa.select(runs.c.id).where(runs.c.project_id == project.id, claims.ACTIVE).limit(1)).first():
+        return ""
+    if not claims.available(tx, project):
+        return f"{waiting}: every developer was stopped after three blocked tasks in a row."
+    stuck = (tasks.c.state == "blocked") | (tasks.c.waiting_for != "dependency")
+    needed = sa.exists().where(dependencies.c.needs_id == tasks.c.id)
+    if roots := tx.select(Task, ours, stuck, needed, order="created_at", limit=20):
+        causes = listing(f"{task.id} ({task.waiting_for or task.state})" for task in roots)
+        return f"{waiting} until these go on: {causes}."
+    return f"{waiting}: the base's setup waits for a decision."
