@@ -2,9 +2,16 @@ import os
 import platform
 import sys
 
-from bench import steps, stopping, waiting
+from bench import backlog, steps, stopping, waiting
 
-BENCHMARKS = {"steps": steps.measure, "waiting": waiting.measure, "stopping": stopping.measure}
+BENCHMARKS = {
+    "steps": steps.measure,
+    "waiting": waiting.measure,
+    "stopping": stopping.measure,
+    "team": backlog.team,
+    "growth": backlog.growth,
+    "tree": backlog.tree,
+}
 
 chosen = sys.argv[1:] or list(BENCHMARKS)
 if unknown := set(chosen) - set(BENCHMARKS):

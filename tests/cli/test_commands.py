@@ -37,7 +37,7 @@ def test_run_answers_for_its_own_task_and_work_for_all_with_blocked_over_waiting
     mutirao.run(task="Fail here", check="", expect=1)
     report = mutirao("work", expect=1).out
 
-    assert re.search(r"waits for approval +Wait here\n.*blocked +Fail here", report)
+    assert re.search(r"(?s)waits for approval +Wait here\n.*blocked +Fail here", report)
     assert [task["state"] for task in mutirao.tasks()] == ["in_progress", "closed", "blocked"]
 
 

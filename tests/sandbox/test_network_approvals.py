@@ -107,7 +107,7 @@ def test_a_check_gets_no_network_and_its_failure_names_the_host(mutirao, model):
 
     mutirao.run()
 
-    assert "refused a connection to refused.invalid:443" in model.of("developer")[2].last
+    assert "refused.invalid:443 was refused" in model.of("developer")[2].last
 
 
 def test_the_hosts_of_setup_on_the_base_stay_open_to_setup_alone(mutirao, model, repo, site):

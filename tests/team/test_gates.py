@@ -139,7 +139,7 @@ def test_setup_runs_again_on_a_changed_manifest_and_its_failure_is_the_changes(m
 
     task = mutirao.run("--setup", setup)
 
-    assert "setup failed with the changed manifests" in model.of("developer")[1].last
+    assert "failed on a clean checkout of the change" in model.of("developer")[1].last
     assert (task["rounds"], task["evidence"]["check"]["summary"]) == (1, "2 tests passed")
 
 

@@ -52,7 +52,7 @@ def test_a_merge_that_breaks_the_check_goes_back_and_lands_nothing(mutirao, mode
     assert repo.git("rev-parse", "main") == moved
     model.script([write("greeting.txt", "hello, all\n"), done()])
     assert repo.git("rev-parse", f"{mutirao.work()['branch']}~") == moved
-    assert "Your change merges with it, but then the check exited" in model.of("developer")[-1].last
+    assert "failed on a clean checkout of your commit: the check exited" in model.of("developer")[-1].last
 
 
 def test_two_tasks_on_one_line_conflict_and_the_second_passes_the_gates_again(mutirao, model, repo, deliver):

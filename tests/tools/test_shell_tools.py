@@ -62,7 +62,7 @@ def test_only_so_many_processes_run_at_once(use):
 def test_a_process_is_judged_like_any_command(use, mutirao):
     (result,) = use(process("start", command="touch made"), permissions={"deny": ["Terminal(touch)"]})
 
-    assert result.startswith("This was denied and did not run")
+    assert result.startswith("`touch made` was denied and did not run")
 
 
 @pytest.mark.parametrize(

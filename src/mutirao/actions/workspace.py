@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mutirao.actions import dependencies, sandboxes
 from mutirao.actions.network import Network
-from mutirao.actions.proposals import authorize, performing
+from mutirao.actions.proposals import authorize
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.errors import Failed
@@ -89,10 +89,16 @@ class Workspace:
             return await sandbox.run(recipe.setup, recipe.timeout), network
 
     async def _start_services(self, command: str) -> None:
-        with performing(self.run, "services", Action("terminal", command)):
-            result = await self.sandbox.run(command, SERVICES_SECONDS)
-            if not result.ok:
-                await self.close()
-                output = sandboxes.output_of(result, self.network, "the services command")
-                how = "did not return; it must leave its servers in the background" if result.timed_out else "failed"
-                raise sandboxes.CommandFailed("services", f"The services command (`{command}`) {how}", output)
+        action_id = authorize(self.run, STEP + "services", Action("terminal", command))
+        result = await self.sandbox.run(command, SERVICES_SECONDS)
+        self.run.record(ev.ActionExecuted(action_id, result.ok))
+        if result.ok:
+            return
+        output = sandboxes.output_of(result, self.network, "the services command")
+        how = "did not return; it must leave its servers in the background" if result.timed_out else "failed"
+        failure = sandboxes.CommandFailed("services", f"The services command (`{command}`) {how}", output)
+        if self.checkout.throwaway or not self.run.journal.effects:
+            await self.close()
+            raise failure
+        # The developer's own edits may be the cause, and it needs its sandbox to mend them.
+        self.run.record(ev.Told(f"[server] {failure.failure.reason}", "server"))

@@ -140,7 +140,7 @@ class Journal:
             self.effects.append(one_line(call.gist))
         if started and started.intent and result.ok:
             self.written[str(call.arguments["path"])] = None
-        if result.outcome_unknown or result.refused_hosts or not (started or call.name == "record_plan"):
+        if result.outcome_unknown or result.refused_hosts or not (started or result.ok or call.name == "record_plan"):
             self.setbacks.append(one_line(call.gist))
         if result.finish is not None:
             self.finish = result
