@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from mutirao.core.errors import Failed
@@ -73,6 +74,13 @@ async def execute(
     return Completed(process.returncode or 0, stdout, decode(stderr))
 
 
+@cache
+def _executable() -> str:
+    if found := shutil.which("git"):
+        return found
+    raise Failed("infra", "git is not installed.", "Install git 2.38 or later.")
+
+
 @dataclass(frozen=True)
 class Git:
     cwd: Path
@@ -93,10 +101,8 @@ class Git:
         if not self.as_user:
             environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
             settings += [f"core.attributesFile={os.devnull}", f"core.excludesFile={os.devnull}"]
-        if not (git := shutil.which("git")):
-            raise Failed("infra", "git is not installed.", "Install git 2.38 or later.")
         result = await execute(
-            [git, *(word for setting in settings for word in ("-c", setting)), "-C", self.cwd, *arguments],
+            [_executable(), *(word for setting in settings for word in ("-c", setting)), "-C", self.cwd, *arguments],
             stdin=stdin,
             env={**environment, **(self.env or {}), **(env or {})},
             finish_if_cancelled=arguments[0] == "merge",  # never leave the user's folder half updated

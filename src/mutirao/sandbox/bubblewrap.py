@@ -149,6 +149,26 @@ def _can_forbid_nesting(executable: str) -> bool:
     return b"--disable-userns" in usage and not Path(executable).stat().st_mode & 0o4000
 
 
+@lru_cache(maxsize=96)
+def _toolchains_under(target: str, private: tuple[Path, ...]) -> dict[str, bool]:
+    """The entries of `target` that lead to a toolchain, and whether each is the toolchain itself."""
+    inside = [mount.relative_to(target).parts for mount in toolchains(private).mounts if Path(target) in mount.parents]
+    return {parts[0]: len(parts) == 1 for parts in sorted(inside, reverse=True)}
+
+
+@lru_cache(maxsize=32)
+def _toolchain_mounts(private: tuple[Path, ...]) -> list[str]:
+    host, arguments = toolchains(private), []
+    for mount in sorted({*host.mounts, *host.masks}):  # outermost first, as either kind can hold the other
+        if mount in host.masks:
+            arguments += ["--tmpfs", str(mount)]
+        elif mount.is_symlink() and any(map(mount.resolve().is_relative_to, host.mounts)):
+            arguments += ["--symlink", str(mount.resolve()), str(mount)]
+        else:
+            arguments += ["--ro-bind", str(mount), str(mount)]
+    return [*arguments, *(word for mask in host.masks for word in ("--remount-ro", str(mask)))]
+
+
 def _arguments(spec: Spec, runtime: Path, host: Toolchains) -> list[str]:
     arguments = ["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"]
     arguments += ["--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL", "--clearenv"]
@@ -158,20 +178,11 @@ def _arguments(spec: Spec, runtime: Path, host: Toolchains) -> list[str]:
         arguments += ["--bind", str(spec.folder / name), target]
         # A toolchain may live under such a path on the host. Its mount point must not lie where an agent could
         # swap a folder for a link, which bwrap would follow.
-        for top in {mount.relative_to(target).parts[0] for mount in host.mounts if Path(target) in mount.parents}:
+        for top, is_mount in _toolchains_under(target, spec.private).items():
             if (spec.folder / name / top).is_symlink():
                 (spec.folder / name / top).unlink()
-            if Path(target, top) not in host.mounts:
-                arguments += ["--tmpfs", f"{target}/{top}"]
-    for mount in sorted({*host.mounts, *host.masks}):  # outermost first, as either kind can hold the other
-        if mount in host.masks:
-            arguments += ["--tmpfs", str(mount)]
-        elif mount.is_symlink() and any(mount.resolve().is_relative_to(root) for root in host.mounts):
-            arguments += ["--symlink", str(mount.resolve()), str(mount)]
-        else:
-            arguments += ["--ro-bind", str(mount), str(mount)]
-    for mask in host.masks:
-        arguments += ["--remount-ro", str(mask)]
+            arguments += [] if is_mount else ["--tmpfs", f"{target}/{top}"]
+    arguments += _toolchain_mounts(spec.private)
     for program in host.stubs:
         arguments += ["--ro-bind", str(runtime / "stub"), str(program)]
     for name in _GENERATED:

@@ -57,6 +57,7 @@ exec 2>/dev/null
 PATH=/usr/bin:/bin
 export PATH
 __setsid=$(command -v setsid) __grep=$(command -v grep) __shell=$(command -v bash || command -v sh)
+export SHELL=$__shell
 if ulimit -x >/dev/null; then __locks=-x __processes=-u; else __locks=-w __processes=-p; fi
 run() {{
     (ulimit $__locks $1; cd {WORKSPACE}; exec $__setsid $2 $__shell {CHANNEL}/$1.sh) </dev/null >{CHANNEL}/$1.out 2>&1

@@ -11,7 +11,6 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
-from mutirao.core.backlog import reading
 from mutirao.core.backlog.tickets import BacklogError, Ticket, in_order
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
@@ -30,6 +29,8 @@ class Backlog:
 
 
 def read_backlog(app: App, file: Path, source: str) -> Backlog:
+    from mutirao.core.backlog import reading  # a single task should not wait for its imports
+
     with _explaining(file):
         with file.open("rb") as opened:
             tickets = reading.read(file.name, opened.read(reading.MAX_BYTES + 1))
