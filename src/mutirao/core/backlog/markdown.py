@@ -6,106 +6,158 @@ that someone indented two spaces beneath it.
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from mutirao.core.backlog.exports import from_rows
-from mutirao.core.backlog.tickets import LIST_MARK, BacklogError, Ticket, field_named, ticket
+from mutirao.core.backlog.fields import (
+    ID,
+    LIST_MARK,
+    TRACKER_ID,
+    fence_after,
+    field_named,
+    heading,
+    in_text,
+    indent,
+    labelled,
+)
+from mutirao.core.backlog.tickets import MAX_TICKETS, BacklogError, Ticket, is_done, ticket, unwrapped
 
 Line = tuple[int, str]
-_ID = r"#\d+|[A-Za-z]{1,12}-\d+|[A-Z]{1,4}\d+"
+_DASH = r"[-\u2013\u2014]"
 _LEADING_ID = re.compile(
-    rf"[*`]*(?:\[({_ID}|\d+)\](?:\(\S+\))?|\(({_ID})\)|({_ID})(?=[*`]*(?::|\s+[-\u2013\u2014]\s)))[*`:]*\s*[-\u2013\u2014]?\s*"
+    rf"([*`]*+)(?:\[({ID}|\d+)\]|\(({ID})\)|({ID})(?=[*`]*+(?::|\s++{_DASH}\s))"
+    rf"|(#\d+|[A-Z]{{2,12}}-\d+)(?=[*`]*+ [A-Z*]))([*`:]*+)\s*+(?:{_DASH}\s+)?"
 )
-_NEEDS = r"depends on|after|needs|blocked by|requires"
-_TRAILING_FIELD = re.compile(
-    rf"\s*[(\[](?:([A-Za-z ]{{2,20}}):|({_NEEDS})(?= +(?:{_ID}|\d+)\b)|(depends on|blocked by)) *([^()\[\]]*)[)\]]\s*$",
-    re.IGNORECASE,
-)
-_FIELD = re.compile(r"[*_]*([A-Za-z][A-Za-z _-]{1,24}?)[*_]*:[*_]*\s*(.*)|(depends on|blocked by) +(.+)", re.IGNORECASE)
-_FENCE = re.compile(r"\s*(```|~~~)")
-_RULE = re.compile(r"\s*([-*_]\s*){3,}")
+_ASIDE = re.compile(r" ?[*_]?(?:\(((?:[^()]|\([^()]*+\))*+)\)|\[([^\[\]]*+)\])[*_]?")
+_NEXT_LABEL = re.compile(rf"(?:[,;.|]| {_DASH}) (?=[*_]{{0,3}}(?:depends on|blocked by|module:))", re.IGNORECASE)
+_FRONT_MATTER = re.compile(r"\A---\n\w+:.*?\n---$", re.DOTALL | re.MULTILINE)
+_RULE = re.compile(r" *+(?:[-*_] *+){3,}+")
+
+
+@dataclass(frozen=True)
+class _Item:
+    line: int
+    number: str
+    box: str | None
+    depth: int
+    done: bool
+    title: str
+    body: list[str]
 
 
 def from_markdown(text: str) -> Iterator[Ticket]:
-    text = re.sub(r"(?ms)^<!--.*?(-->|\Z)", lambda comment: "\n" * comment[0].count("\n"), text)
-    lines = list(enumerate(text.replace("\xa0", " ").expandtabs(4).split("\n"), 1))
-    items = _items(lines)
-    table = [(number, line.strip()) for number, line in lines if line.startswith("|")]
+    items, table = _outline(text)
     if table and items:
         raise BacklogError(table[0][0], "the file has both a table and a list, and either could be the tasks")
-    if table:
-        rows = ((number, re.split(r"(?<!\\)\|", line)) for number, line in table if line.strip("|:- "))
-        yield from from_rows((number, [cell.replace(r"\|", "|") for cell in cells]) for number, cells in rows)
-        return
-    ticked = [(found := LIST_MARK.match(item[0][1])) is not None and found[2] is not None for item in items]
-    if any(ticked) and not all(ticked):
+    for _, rows in groupby(enumerate(table), lambda row: row[1][0] - row[0]):  # adjacent lines make one table
+        yield from from_rows((number, _cells(line)) for _, (number, line) in rows if line.strip("|:- "))
+    if 0 < len(plain := [item for item in items if item.box is None]) < len(items):
         raise BacklogError(
-            items[ticked.index(False)][0][0],
-            "this item has no checkbox, so it may be a note. Give it one, indent it, or remove it",
+            plain[0].line, "this item has no checkbox, so it may be a note. Give it one, indent it, or remove it"
         )
-    numbers = [found[1] for item in items if (found := LIST_MARK.match(item[0][1]))]
+    numbers = [item.number for item in items if item.number]
+    distinct = len(set(numbers)) == len(numbers)
     for item in items:
-        yield _ticket(item, numbered=len(set(numbers)) == len(items))
+        found = _ticket(item)
+        if item.number and not found.reference:
+            found = replace(found, reference=item.number if distinct else "", numbered=True)
+        yield found
 
 
-def _items(lines: list[Line]) -> list[list[Line]]:
-    items: list[list[Line]] = []
-    depth, in_item, in_fence, after_blank = None, False, False, False
-    for number, line in lines:
-        indent = len(line) - len(line.lstrip())
-        if in_fence or not line.strip():
+def _cells(line: str) -> list[str]:
+    return [re.sub("<br ?/?>", "\n", cell.replace(r"\|", "|")) for cell in re.split(r"(?<!\\)\|", line)]
+
+
+def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
+    """Each line outside the comments, with its number and whether it is code."""
+    text = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), text)
+    fence, in_comment, opened = "", False, 0
+    for number, line in enumerate(text.replace("\xa0", " ").expandtabs(4).split("\n"), 1):
+        if not fence and not in_comment:
+            opened, in_comment = number, line.lstrip().startswith("<!--")
+        if in_comment:
+            _, closed, line = line.partition("-->")
+            in_comment = not closed
+            if not line.strip():
+                continue
+        in_code, fence = fence, fence_after(line, fence)
+        yield number, line.rstrip(), bool(in_code or fence)
+    if fence or in_comment:
+        raise BacklogError(opened, "this code block or comment is never closed, so it hides the rest of the file")
+
+
+def _outline(text: str) -> tuple[list[_Item], list[Line]]:
+    """The list's items, and the rows of the tables outside it."""
+    items: list[_Item] = []
+    table: list[Line] = []
+    item, section, previous = None, "", ""
+    for number, line, is_code in _lines(text):
+        depth, is_rule, title = indent(line), _RULE.fullmatch(line), heading(line)
+        mark = None if is_rule else LIST_MARK.match(line)
+        digits = (mark["number"] or mark["tight"] or "") if mark else ""
+        # One stray space does not nest an item among others of its kind.
+        nested = item is not None and depth > item.depth + (mark is not None and bool(digits) == bool(item.number))
+        if is_code or not line or nested:
             pass
-        elif LIST_MARK.match(line + " ") and not _RULE.fullmatch(line) and (depth is None or indent <= depth + 1):
-            items.append([])
-            depth, in_item = indent, True
-        elif indent <= (depth or 0) and (after_blank or _RULE.fullmatch(line) or line.lstrip().startswith("#")):
-            if in_item and _field(line)[0]:
-                raise BacklogError(number, "this line seems to belong to the task above. Indent it")
-            in_item = False
-        in_fence ^= bool(_FENCE.match(line))
-        after_blank = not line.strip()
-        if in_item:
-            items[-1].append((number, line))
-    return items
+        elif mark:
+            name, box = line[mark.end() :], mark["box"]
+            in_list = item and bool(digits) != bool(item.number)
+            if in_list or _is_detail(name) or _announces_details(section) or (item and _announces_details(previous)):
+                raise BacklogError(number, "this item may be a task or a detail of one. Indent details under a task")
+            if len(items) > MAX_TICKETS:
+                break
+            item = _Item(number, digits, box, depth, box in ("x", "X") or is_done(section), name, [])
+            items.append(item)
+            previous = line
+            continue
+        elif not item or not previous or is_rule or title:
+            if _is_detail(line) or (title and re.match(rf"[*\[]*+{TRACKER_ID}", title)):
+                raise BacklogError(number, "each task must be an item of a list, with its details indented under it")
+            if line.lstrip().startswith("|"):
+                table.append((number, line.strip()))
+            if title or line.endswith((":", "**")):
+                section = (title or line).strip("*: ")
+            item = None
+        if item:
+            item.body.append(line)
+        previous = line
+    return items, table
 
 
-def _field(line: str) -> tuple[str | None, str]:
-    found = _FIELD.fullmatch(line.strip())
-    name = found and field_named(found[1] or found[3])
-    return (name, found[2] or found[4] or "") if found and name and name != "title" else (None, line)
+def _is_detail(line: str) -> bool:
+    return labelled(line)[0] in ("criteria", "needs")
 
 
-def _ticket(item: list[Line], *, numbered: bool) -> Ticket:
-    (number, first), *rest = item
-    mark = LIST_MARK.match(first + " ")
-    assert mark
-    title = first[mark.end() :].strip()
-    values: dict[str, list[str]] = {"status": ["done"] * (mark[2] in ("x", "X"))}
-    while (found := _TRAILING_FIELD.search(title, max(0, len(title) - 2000))) and (
-        name := field_named(found[1] or found[2] or found[3])
-    ):
-        values.setdefault(name, []).append(found[4])
-        title = title[: found.start()]
+def _announces_details(line: str) -> bool:
+    return (
+        not line[:1].isspace()
+        and not LIST_MARK.match(line)
+        and field_named(line) in ("description", "criteria", "needs")
+    )
+
+
+def _ticket(item: _Item) -> Ticket:
+    margin = min((indent(line) for line in item.body if line), default=0)
+    values = in_text((line[margin:] for line in item.body), bullets="criteria")
+
+    def take(parts: list[str]) -> bool:
+        fields = [(field, value) for field, value in map(labelled, parts) if field and value]
+        if all_labelled := len(fields) == len(parts):
+            for field, value in fields:
+                values.setdefault(field, []).append(value)
+        return all_labelled
+
+    title = re.sub(rf"\[({ID})\]\([^\s()]*+\)", r"[\1]", item.title)
+    title = _ASIDE.sub(lambda found: "" if take(_NEXT_LABEL.split(found[1] or found[2] or "")) else found[0], title)
+    first, *rest = _NEXT_LABEL.split(title)
+    title = first if take(rest) else title
+    struck = unwrapped(title, "~~") != title.strip()
+    title = unwrapped(title, "~~")
     if found := _LEADING_ID.match(title):
-        values["reference"], title = [found[1] or found[2] or found[3]], title[found.end() :]
-    values["title"] = [re.sub(r"^\*\*([^*]+)\*\*$|^([^*]+)\*\*$", r"\1\2", title)]
-
-    margin = min((len(line) - len(line.lstrip()) for _, line in rest if line.strip()), default=0)
-    prose: list[str] = []
-    heading: tuple[str, int] | None = None  # a field with no value of its own, which the bullets below it fill
-    in_fence = False
-    for _, line in rest:
-        bullet, indent = None if in_fence else LIST_MARK.match(line), len(line) - len(line.lstrip())
-        name, value = (None, line) if in_fence else _field(line[bullet.end() :] if bullet else line)
-        in_fence ^= bool(_FENCE.match(line))
-        if name:
-            heading = None if value else (name, indent + bool(bullet))
-            (prose if name == "description" else values.setdefault(name, [])).append(value)
-        elif bullet:
-            name = heading[0] if heading and indent >= heading[1] else "criteria"
-            (prose if name == "description" else values.setdefault(name, [])).append(value)
-        else:
-            prose.append(line[margin:].rstrip())
-    values["description"] = ["\n".join(prose)]
-    if numbered and mark[1]:
-        values.setdefault("reference", [mark[1]])
-    return ticket(number, values)
+        opening, *ids, closing = found.groups()
+        values["reference"] = [next(filter(None, ids))]
+        title = ("" if closing.strip(":") else opening) + title[found.end() :]
+    if item.done or struck:
+        values["status"] = ["done"]
+    return ticket(item.line, values | {"title": [title]})

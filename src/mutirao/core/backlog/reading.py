@@ -6,8 +6,8 @@ from charset_normalizer import from_bytes
 
 from mutirao.core.backlog.exports import from_csv, from_json
 from mutirao.core.backlog.markdown import from_markdown
-from mutirao.core.backlog.tickets import MAX_TICKETS, BacklogError, Ticket
-from mutirao.core.text import storable
+from mutirao.core.backlog.tickets import MAX_TICKETS, TOO_MANY, BacklogError, Ticket
+from mutirao.core.text import storable, without_colours
 
 MAX_BYTES = 32 << 20
 _READERS = {
@@ -26,10 +26,10 @@ def read(name: str, data: bytes) -> list[Ticket]:
     decoded = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if decoded is None:
         raise BacklogError(None, "it is not text that can be read. Save it as UTF-8")
-    text = storable(str(decoded)).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = storable(without_colours(str(decoded))).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     tickets = list(islice(reader(text), MAX_TICKETS + 1))
     if len(tickets) > MAX_TICKETS:
-        raise BacklogError(tickets[-1].line, f"it has more than the limit of {MAX_TICKETS:,} tasks")
+        raise BacklogError(tickets[-1].line, TOO_MANY)
     if not tickets:
         raise BacklogError(None, "it holds no tasks. In Markdown, each task is an item of a list")
     return tickets
