@@ -217,7 +217,7 @@ def test_a_blocked_foundation_stalls_what_needs_it_and_says_so_once(mutirao, mod
 
 def test_importing_twice_adds_nothing_and_a_longer_file_adds_the_rest(mutirao, model):
     script_by_title(model, adds("Foundation", "Walls", "Roof", "Door"))
-    first = mutirao(*arguments(mutirao, CHAIN)).out
+    first = mutirao(*arguments(mutirao, "- [1] Foundation\n- [2] Walls (after 1)\n- [3] Roof (after 2)\n")).out
     requests = len(model.requests)
 
     again = mutirao(
