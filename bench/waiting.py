@@ -18,7 +18,7 @@ from mutirao.service import decisions
 from mutirao.store import budgets
 from mutirao.store.transaction import Source
 
-WAITING, ROUNDS, IDLE_SECONDS = 10_000, 5, 30
+WAITING, ROUNDS, IDLE_SECONDS = 10_000, 5, 20
 
 
 def _fill(bench, count):

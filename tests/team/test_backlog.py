@@ -6,11 +6,15 @@ import pytest
 from support import peek
 from support.backlogs import arguments, by_title, run_backlog, script_by_title, title_of
 from support.harness import CHECK, wait_until
-from support.model import Reply, call, sh, verdict, write
+from support.model import Reply, call, done, sh, verdict, write
 
 from mutirao.core import events as ev
 
 CHAIN = "1. Foundation\n2. Walls (depends on 1)\n3. Roof (depends on 2)\n"
+REPORT = """if ls *broken >/dev/null 2>&1; then result='<failure/>'; fi
+echo "<testsuite><testcase name='steady'/><testcase name='fragile'>$result</testcase></testsuite>"
+test -z "$result"
+"""
 
 
 def adds(*names):
@@ -301,3 +305,77 @@ def test_the_backlog_demo_resolves_its_conflict_and_merges_everything(mutirao):
 
     assert "scripted" in shown and "it conflicts in units.py" in shown
     assert [task["state"] for task in mutirao.tasks()] == ["merged"] * 4
+
+
+def test_a_spent_budget_stops_the_claims_and_running_again_with_more_goes_on(mutirao, model):
+    usage = {"prompt_tokens": 400_000, "completion_tokens": 0}  # a dollar
+    script_by_title(model, {name: [[write(name, "x")]] for name in "ABCD"})
+    cheap = model.respond
+    model.respond = lambda request: Reply([write("A", "x")], usage=usage)
+    flags = ("--parallel", 1, "--model", "openai-chat:gpt-4o", "--budget")
+
+    paused = run_backlog(mutirao, "- A\n- B\n- C\n- D\n", *flags, 0.5, expect=3)
+
+    assert [task["state"] for task in paused.values()] == ["in_progress", "todo", "todo", "todo"]
+    assert "until a budget is raised" in mutirao.payloads("execution.stalled")[0]["cause"]
+    model.respond = cheap
+    assert {task["state"] for task in run_backlog(mutirao, "- A\n- B\n- C\n- D\n", *flags, 5).values()} == {
+        "awaiting_user"
+    }
+
+
+def test_a_test_that_one_task_mended_is_no_longer_excused_for_the_next(mutirao, model, repo):
+    repo.commit({"report.sh": REPORT, "broken": ""})
+    replies = {"Mend": [[sh("rm broken")]], "Break": [[write("also-broken", "")], [sh("mv also-broken fine")]]}
+    script_by_title(model, replies)
+
+    tasks = run_backlog(mutirao, "- Mend\n- Break\n", "--parallel", 1, check='sh report.sh >"$MUTIRAO_JUNIT"')
+
+    assert tasks["Break"]["rounds"] == 1
+    mutirao("merge", "--all")
+    assert not [name for name in repo.files() if "broken" in name]
+
+
+def test_changing_what_a_failing_test_expects_is_flagged(mutirao, model, repo):
+    repo.commit({"report.sh": REPORT.replace("ls *broken", "! sh test_answer.sh"), "test_answer.sh": "test 1 = 2\n"})
+    model.script(write("test_answer.sh", "test 1 = 1\n"), done())
+
+    assert "earlier tests fail on the new code" in mutirao.run(check='sh report.sh >"$MUTIRAO_JUNIT"')["flags"][0]
+
+
+def test_a_ready_task_that_the_base_has_since_broken_goes_back_and_not_the_one_that_found_out(mutirao, model, repo):
+    def forbid_early(_):
+        wait_until(lambda: peek.events(mutirao, ev.Published))
+        repo.commit({"test_rule.sh": "test ! -f early\n"})
+        return [write("late", "")]
+
+    script_by_title(model, {"Early": [[write("early", "")], [sh("mv early sooner")]], "Late": [forbid_early]})
+
+    tasks = run_backlog(mutirao, "- Early\n- Late\n")
+
+    assert (tasks["Early"]["rounds"], tasks["Late"]["rounds"], tasks["Late"]["needs"]) == (1, 0, [])
+    mutirao("merge", "--all")
+    assert is_green(repo)
+
+
+def test_a_task_blocked_by_a_broken_base_goes_on_once_the_branch_is_mended(mutirao, model, repo):
+    repo.commit({"install.sh": "true\n"})
+    script_by_title(model, {"A": [lambda _: repo.commit({"install.sh": "false\n"}) and [write("a", "")]]})
+    run_backlog(mutirao, "- A\n", "--setup", "sh install.sh", expect=1)
+    repo.commit({"install.sh": "true # mended\n"})
+
+    mutirao("resume", "--all")
+
+    assert mutirao.work()["state"] == "awaiting_user"
+
+
+def test_revising_a_task_that_waits_for_its_dependency_reaches_its_developer_before_any_review(mutirao, model):
+    replies = {name: [[write(name, "first")], [write(name, "second")]] for name in ("Foundation", "Walls")}
+    script_by_title(model, replies)
+    before = run_backlog(mutirao, "1. Foundation\n2. Walls (depends on 1)\n")
+
+    for task in before.values():
+        mutirao("revise", task["id"], "Again.")
+    mutirao("work")
+
+    assert all("+second" in request.brief for request in model.of("qa")[2:])

@@ -83,7 +83,10 @@ def test_deleting_the_failing_test_is_flagged_to_qa_and_the_person(mutirao, mode
 
     task = mutirao.run()
 
-    assert task["flags"] == ["tests were removed: test_hard.sh"]
+    assert task["flags"] == [
+        "tests were removed: test_hard.sh",
+        "the earlier tests fail on the new code (the check exited with status 1)",
+    ]
     assert "FLAG: tests were removed: test_hard.sh" in model.of("qa")[0].brief
     assert "tests were removed" in mutirao("status", task["id"]).out
 

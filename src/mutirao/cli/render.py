@@ -22,7 +22,7 @@ def adoption(out: Terminal, accepted: "Accepted", models: ModelChoice) -> None:
         skipped = {"imported before": len(accepted.known), "marked as done": accepted.done}
         rest = "".join(f", {number:,} {why}" for why, number in skipped.items() if number)
         out.line(f"{count(len(accepted.added), 'new task')}{rest}", "bold")
-        if accepted.added:
+        if accepted.added or accepted.known:
             out.field("cost", accepted.limit)
         out.field("team", count(accepted.project.settings.parallel, "developer"))
     kind = f" ({accepted.survey.kind})" if accepted.survey.kind else ""

@@ -124,7 +124,9 @@ def judge(run: CheckRun, base: CheckRun | None, command: str) -> CheckResult:
     flags = _lost_tests(run, base)
     if run.exit_code and not _ENDS_WITH_RUNNER.search(command.strip()):
         flags += (f"the check exited with status {run.exit_code}, so steps after its tests may not have run",)
-    return CheckResult(outcome="pass", summary=summary, unchecked=not run.passed, flags=flags)
+    return CheckResult(
+        outcome="pass", summary=summary, unchecked=not run.passed, still_failing=tuple(failed), flags=flags
+    )
 
 
 def _lost_tests(run: CheckRun, base: CheckRun | None) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ class CheckResult:
     summary: str
     output: str = ""
     unchecked: bool = False
+    still_failing: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
 
 

@@ -34,7 +34,9 @@ def can_move(tx: Transaction, task_ids: Collection[str] | None) -> bool:
         moving.append(runs.c.task_id.in_(task_ids) | setting_up)
     if tx.execute(sa.select(runs.c.id).where(*moving).limit(1)).first():
         return True
-    queued = tx.execute(sa.select(tasks.c.project_id).where(*claims.CLAIMABLE, *ours).distinct()).scalars().all()
     return any(
-        containers.is_running(tx, project) and claims.available(tx, tx.get(Project, project)) for project in queued
+        claims.claimable(tx, project.id, 1, *ours)
+        and containers.is_running(tx, project.id)
+        and claims.available(tx, project)
+        for project in tx.select(Project)
     )

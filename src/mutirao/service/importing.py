@@ -16,9 +16,10 @@ from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
 from mutirao.core.text import one_line
 from mutirao.service.app import MAX_TEXT_BYTES, App
-from mutirao.store import budgets, dependencies
-from mutirao.store.rows import Base, Session, Task
+from mutirao.store import budgets, dependencies, runs
+from mutirao.store.rows import Base, RunRow, Session, Task
 from mutirao.store.tables import projects, tasks
+from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
 
 
@@ -95,6 +96,9 @@ class Queueing:
         rows = tx.execute(sa.select(tasks.c.key, tasks.c.id, tasks.c.state).where(*ours)).all()
         ids, finished = {row.key: row.id for row in rows}, {row.key for row in rows if row.state in FINISHED}
         known = [ids[ticket.key] for ticket in backlog.tickets if ticket.key in ids]
+        self._take_over(
+            tx, [ids[ticket.key] for ticket in backlog.tickets if ticket.key in ids and ticket.key not in finished]
+        )
         added = []
         for ticket in backlog.tickets:
             if ticket.key not in ids:
@@ -104,6 +108,14 @@ class Queueing:
                 if needs := [ids[key] for key in ticket.needs if key not in finished]:
                     dependencies.add(tx, task.id, needs)
         return added, known
+
+    def _take_over(self, tx: Transaction, task_ids: list[str]) -> None:
+        """This run's models and budget apply to what an earlier import left unfinished."""
+        tx.execute(sa.update(tasks).where(tasks.c.id.in_(task_ids)).values(session_id=self.session.id))
+        theirs = run_table.c.task_id.in_(task_ids), run_table.c.state != "done"
+        tx.execute(sa.update(run_table).where(*theirs).values(session_id=self.session.id))
+        for run in tx.select(RunRow, *theirs, run_table.c.waiting_for.in_(("budget", "provider"))):
+            runs.wake(tx, run, self.session.opened_by)
 
 
 def _new_id(tx: Transaction, title: str, reference: str) -> str:

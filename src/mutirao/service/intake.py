@@ -93,7 +93,7 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         added=added,
         known=known,
         done=backlog.done if backlog else 0,
-        limit=_most_it_can_cost(len(added), request.budget_usd, project),
+        limit=_most_it_can_cost(len(added) + len(known), request.budget_usd, project),
     )
 
 
@@ -109,8 +109,8 @@ def _supersede(tx: Transaction, app: App, project: Project, text: str) -> list[s
     return notes
 
 
-def _most_it_can_cost(new_tasks: int, run_usd: float | None, project: Project) -> str:
-    each = new_tasks * budgets.TASK_USD
+def _most_it_can_cost(task_count: int, run_usd: float | None, project: Project) -> str:
+    each = task_count * budgets.TASK_USD
     if run_usd is not None and run_usd < each:
         return f"at most ${run_usd:,.2f}, this run's budget"
     daily = project.settings.daily_usd

@@ -17,7 +17,7 @@ from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import developers, tasks
 from mutirao.store.tables import messages as message_table
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import bases, briefs, lifecycle, merging, names
+from mutirao.team import bases, briefs, lifecycle, merging, names, stacking
 from mutirao.team.developing import preserve
 from mutirao.team.driving import keep_work
 
@@ -125,10 +125,12 @@ def _rearm(tx: Transaction, app: App, developer: Developer) -> bool:
 
 async def _resume_task(app: App, task: Task, model: str | None) -> None:
     with app.db.read() as tx:
-        project, base = tx.get(Project, task.project_id), tx.get(Base, task.base_id)
-    if task.state == "blocked":  # the person may have mended the commands or, before any work, the repository
+        project, before = tx.get(Project, task.project_id), tx.get(Base, task.base_id)
+        unsettled = task.run_id is None or not before.ready or not stacking.is_current(tx, task)
+    base = before
+    if task.state == "blocked":  # the person may have mended the commands or, where the base is at fault, the branch
         mirror, commit = Mirror(app.home.folder(project.id).mirror), base.commit
-        if task.run_id is None:
+        if unsettled:
             commit = await upstream.follow(upstream.upstream_of(project.source), mirror, task.base_branch)
         base = (await bases.survey(mirror, project, commit)).base
 
@@ -139,7 +141,9 @@ async def _resume_task(app: App, task: Task, model: str | None) -> None:
             raise StillPaused(task.waiting_note)
         if model:
             tx.update(tx.get(Session, task.session_id), models=ModelChoice(default=model))
-        commands_changed = bases.register(tx, base, task.session_id).id != task.base_id
+        if base.commit != before.commit:
+            stacking.move_to_base(tx, task, base)
+        bases.register(tx, base, task.session_id)
         for run in runs.unfinished(tx, task.id):
             tx.update(run, auto_resumes=0, base_id=base.id)
         tx.update(task, base_id=base.id)
@@ -147,7 +151,7 @@ async def _resume_task(app: App, task: Task, model: str | None) -> None:
             tx.update(lifecycle.move(tx, task, "todo", by=app.person), waiting_for=None)
             tx.wakes = True
         else:
-            _continue(tx, app, task, tx.get(RunRow, task.run_id), base if commands_changed else None)
+            _continue(tx, app, task, tx.get(RunRow, task.run_id), base if base.recipe != before.recipe else None)
 
 
 def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base | None) -> None:
@@ -159,7 +163,8 @@ def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base
         lifecycle.reopen(tx, task, by=app.person)
         return
     if new_base and run.role == names.GATES:  # what it found was found with the old commands
-        lifecycle.start_gates(tx, task, commit=task.evidence.commit if task.evidence else None)
+        committed = [event.commit for event in log.of_run(tx, run.id) if isinstance(event, ev.Committed)]
+        lifecycle.start_gates(tx, task, commit=committed[0] if committed else None)
         return
     if task.failure and task.failure.origin != "infra" and run.role == names.DEVELOPER:
         tx.emit(source, ev.Told(briefs.after_block(task.failure.reason), "server"))
@@ -180,8 +185,12 @@ def _standing(task: Task) -> str:
 
 
 async def revise(app: App, name: str, text: str) -> Task:
-    """A person's review: a message that also sets a blocked or stopped task going again."""
+    """A person's review: a message that takes the task from the gates at once, or sets it going again."""
     task, _ = say(app, name, text)
+    with app.changing(task.id) as (tx, task):
+        if task.state in ("awaiting_qa", "awaiting_secops"):
+            lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=app.person)
+            return task
     if task.state == "blocked" or task.waiting_for in ("stop", "resume"):
         await _resume_task(app, task, None)
     return task

@@ -2,6 +2,7 @@
 
 import math
 from datetime import date
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -68,11 +69,15 @@ def charge(tx: Transaction, run: RunRow, usage: Usage) -> None:
         tx.execute(_CHARGE, parameters | {scope: new.get(scope, "") for scope in _SCOPES})
 
 
-def exhausted(tx: Transaction, run: RunRow) -> str | None:
-    """Which limit has been reached, with the command that raises it."""
+def exhausted(tx: Transaction, run: RunRow, *, shared_only: bool = False) -> str | None:
+    """Which limit has been reached, with the command that raises it. The shared ones hold up other tasks too."""
     rows = {row.scope.partition(":")[0]: row for row in tx.execute(_READ, _keys(run))}
-    task, session, day = rows["task"], rows["session"], rows.get("day")
     command = f"mutirao budget {run.task_id}"
+    own = None if shared_only else _task_limit(rows["task"], command)
+    return own or _shared_limit(rows["session"], rows.get("day"), command)
+
+
+def _task_limit(task: Any, command: str) -> str | None:
     if task.steps >= task.max_steps:
         steps, more = count(task.max_steps, "step"), max(10, task.steps * 2)
         return f"The task has used its {steps}. Raise that with `{command} --steps {more}`."
@@ -83,6 +88,10 @@ def exhausted(tx: Transaction, run: RunRow) -> str | None:
             f"The task has used its {task.max_tokens:,} tokens of unknown price. "
             f"Raise that with `{command} --tokens {task.unpriced_tokens * 2}`."
         )
+    return None
+
+
+def _shared_limit(session: Any, day: Any, command: str) -> str | None:
     if session.max_usd is not None:
         if session.usd >= session.max_usd:
             more = _more(session.usd)

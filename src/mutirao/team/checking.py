@@ -54,41 +54,34 @@ async def try_commit(workspace: Workspace, on_behalf_of: str | None = None) -> C
         return CheckRun(exit_code=1, output=error.output, passed=0, never_ran=error.headline)
 
 
-def judge(run: Run, base: Base, tried: CheckRun) -> CheckResult:
-    with run.db.read() as tx:
-        baseline = tx.find(Baseline, base.id)
-    return checks.judge(tried, baseline.run if baseline else None, base.recipe.check)
-
-
-async def judge_commit(workspace: Workspace, on_behalf_of: str | None = None) -> CheckResult:
-    run, base = workspace.run, workspace.base
+async def judge_commit(
+    team: Team, run: Run, base: Base, commit: str, start: str, on_behalf_of: str | None = None
+) -> CheckResult:
+    """Judge what `commit` adds to `start`. Only a test that fails on `start` itself is excused."""
     if not base.recipe.check:
         return NO_CHECK
-    result = judge(run, base, await try_commit(workspace, on_behalf_of))
-    if result.outcome == "pass":
-        await remember_pass(run, base, workspace.checkout.commit, result)
+    gated = commit if on_behalf_of else start  # a merge holds nothing but gated work
+    tried = await try_commit(await team.copy(run, base, commit, gated), on_behalf_of)
+    with run.db.read() as tx:
+        baseline = stored.run if (stored := tx.find(Baseline, base.id)) else None
+    if checks.failing(tried) and (start != base.commit or baseline is None):
+        baseline = await try_commit(await team.copy(run, base, start, start), on_behalf_of or commit)
+    result = checks.judge(tried, baseline, base.recipe.check)
+    if result.outcome == "pass" and not result.still_failing:
+        key = await _tree_key(run, base, commit)
+        with run.transaction() as tx:
+            if not tx.find(PassedTree, run.project.id, key):
+                tx.insert(PassedTree(project_id=run.project.id, key=key, summary=result.summary))
     return result
 
 
-async def judge_merge(team: Team, run: Run, base: Base, commit: str, on_behalf_of: str) -> CheckResult:
-    """A merge of gated work. Files that have passed together once need not be checked again."""
-    known = await known_pass(run, base, commit)
-    return known or await judge_commit(await team.copy(run, base, commit, commit), on_behalf_of)
-
-
-async def _tree_key(run: Run, base: Base, commit: str) -> str:
-    return fingerprint(await Mirror(run.folder.mirror).tree_of(commit), base.recipe)
-
-
 async def known_pass(run: Run, base: Base, commit: str) -> CheckResult | None:
+    """Files that have passed together once need not be checked again."""
     key = await _tree_key(run, base, commit)
     with run.db.read() as tx:
         passed = tx.find(PassedTree, run.project.id, key)
     return CheckResult(outcome="pass", summary=passed.summary) if passed else None
 
 
-async def remember_pass(run: Run, base: Base, commit: str, result: CheckResult) -> None:
-    key = await _tree_key(run, base, commit)
-    with run.transaction() as tx:
-        if not tx.find(PassedTree, run.project.id, key):
-            tx.insert(PassedTree(project_id=run.project.id, key=key, summary=result.summary))
+async def _tree_key(run: Run, base: Base, commit: str) -> str:
+    return fingerprint(await Mirror(run.folder.mirror).tree_of(commit), base.recipe)

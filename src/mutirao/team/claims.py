@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
-from mutirao.store import containers, dependencies, runs
+from mutirao.store import budgets, containers, dependencies, runs
 from mutirao.store.rows import Base, Developer, Project, RunRow, Task
 from mutirao.store.tables import bases, developers, projects, tasks
 from mutirao.store.tables import runs as run_table
@@ -11,6 +11,7 @@ from mutirao.store.transaction import Source, Transaction
 from mutirao.team import briefs, lifecycle, names
 from mutirao.team.bases import describe
 
+_RUNS_AHEAD = 4
 CLAIMABLE = (
     tasks.c.state == "todo",
     tasks.c.unmet == 0,
@@ -38,12 +39,33 @@ def available(tx: Transaction, project: Project) -> list[Developer]:
     return [row for row in everyone if len(row.blocked_in_a_row) < lifecycle.MAX_BLOCKED_IN_A_ROW]
 
 
+def paused_sessions(tx: Transaction, project_id: str) -> list[str]:
+    """Those in which one more task would only wait too: for the provider's account, or for a shared budget."""
+    why = run_table.c.waiting_for
+    waits = run_table.c.state == "waiting", why.in_(("provider", "budget")), run_table.c.project_id == project_id
+    one_of_each = sa.select(sa.func.min(run_table.c.id)).where(*waits).group_by(run_table.c.session_id, why)
+    return [
+        run.session_id
+        for run in tx.select(RunRow, run_table.c.id.in_(one_of_each))
+        if run.waiting_for == "provider" or budgets.exhausted(tx, run, shared_only=True)
+    ]
+
+
+def claimable(tx: Transaction, project_id: str, limit: int, *where: sa.ColumnElement[bool]) -> list[Task]:
+    ours = tasks.c.project_id == project_id, tasks.c.session_id.not_in(paused_sessions(tx, project_id))
+    return tx.select(Task, *ours, *CLAIMABLE, *where, order="created_at", limit=limit)
+
+
 def _claim(tx: Transaction, project: Project) -> None:
-    busy = set(tx.execute(sa.select(run_table.c.lane).where(run_table.c.project_id == project.id, ACTIVE)).scalars())
+    lanes = tx.execute(sa.select(run_table.c.lane).where(run_table.c.project_id == project.id, ACTIVE)).scalars().all()
+    busy = set(lanes)
     free = [developer for developer in available(tx, project) if developer.name not in busy]
     if free and busy:
         free = _take_over_corrections(tx, project, free)
-    queue = tx.select(Task, tasks.c.project_id == project.id, *CLAIMABLE, order="created_at", limit=len(free))
+    # Running far ahead of the gates would finish nothing sooner, and would fill the disk with trees.
+    if not free or len(lanes) > project.settings.parallel * _RUNS_AHEAD:
+        return
+    queue = claimable(tx, project.id, len(free))
     running = containers.is_running(tx, project.id)
     for index, developer in enumerate(free):
         task = queue[index] if index < len(queue) else None

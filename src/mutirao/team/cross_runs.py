@@ -1,7 +1,8 @@
 """Two more runs of the check that tell what a change's tests are worth."""
 
+from mutirao.core import checks
 from mutirao.core.changes import is_test
-from mutirao.core.evidence import CheckResult, CrossRuns
+from mutirao.core.evidence import CheckResult, CheckRun, CrossRuns
 from mutirao.repo.mirror import Mirror
 from mutirao.store.rows import Base
 from mutirao.store.runs import Run
@@ -9,7 +10,8 @@ from mutirao.team import checking
 from mutirao.team.team import Team
 
 
-async def cross_run(team: Team, run: Run, base: Base, start: str, commit: str) -> CrossRuns:
+async def cross_run(team: Team, run: Run, base: Base, start: str, commit: str, own: CheckResult) -> CrossRuns:
+    """Both are compared with `own`, the change's own result: a test that fails there too says nothing."""
     mirror = Mirror(run.folder.mirror)
     changed = await mirror.changed_entries(start, commit)
     tests = [path for path in changed if is_test(path)]
@@ -18,7 +20,10 @@ async def cross_run(team: Team, run: Run, base: Base, start: str, commit: str) -
         tree = await mirror.graft(code, tests_from, tests)
         mixed = await mirror.commit(tree, [start], "A cross run", run.row.created_at)
         tried = await checking.try_commit(await team.copy(run, base, mixed, start), on_behalf_of=commit)
-        return checking.judge(run, base, tried)
+        excused = CheckRun(
+            exit_code=tried.exit_code, output="", passed=0, tests=dict.fromkeys(own.still_failing, "failed")
+        )
+        return checks.judge(tried, excused, base.recipe.check)
 
     if not tests:
         return CrossRuns(new_tests="the change adds or edits no test file", old_tests="no test file was changed")
@@ -31,8 +36,7 @@ async def cross_run(team: Team, run: Run, base: Base, start: str, commit: str) -
 
     if all(changed[path].is_new for path in tests):
         return CrossRuns(new_tests=new_tests, old_tests="no earlier test file was changed")
-    # With only tests changed, the old tests on the new code are the base itself.
-    if len(tests) == len(changed) or (result := await check(commit, start)).outcome == "pass":
+    if (result := await check(commit, start)).outcome == "pass":
         return CrossRuns(new_tests=new_tests, old_tests="the earlier tests still pass on the new code")
     problem = f"the earlier tests fail on the new code ({result.summary})"
     return CrossRuns(new_tests=new_tests, old_tests=problem, flags=(problem,))

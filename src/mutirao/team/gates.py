@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, NoReturn
 
 from mutirao.actions.proposals import performing
-from mutirao.actions.workspace import Workspace
 from mutirao.core import changes
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
@@ -73,9 +72,6 @@ class Cycle:
         with self.run.transaction() as tx:
             self.task = tx.update(self.task, evidence=replace(self.evidence, **found))
             tx.emit(self.run.source, *events)
-
-    async def _copy(self) -> Workspace:
-        return await self.team.copy(self.run, self.base, self.evidence.commit, self.task.start)
 
     async def _commit(self) -> ev.Committed:
         tree = developer_tree(self.run.folder, self.task)
@@ -158,12 +154,12 @@ class Cycle:
     async def _check(self) -> None:
         commit, check = self.evidence.commit, self.evidence.check
         if check is None:
-            check = await checking.judge_commit(await self._copy())
+            check = await checking.judge_commit(self.team, self.run, self.base, commit, self.task.start)
             self._add_evidence(ev.Checked(commit, check), check=check)
         if check.outcome != "pass":
             self._send_back(check.summary, briefs.after_check(self.base.recipe.check, check, self.evidence.notices))
         if self.evidence.cross_runs is None and not check.unchecked:
-            result = await cross_run(self.team, self.run, self.base, self.task.start, commit)
+            result = await cross_run(self.team, self.run, self.base, self.task.start, commit, check)
             self._add_evidence(ev.CrossChecked(commit, result), cross_runs=result)
 
     async def _review(self) -> None:

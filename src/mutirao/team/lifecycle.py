@@ -38,7 +38,9 @@ def _move(tx: Transaction, task: Task, state: TaskState, note: str, by: str | No
             tx.delete(message)
             tx.emit(Source.of(task, by), ev.MessageCancelled(message.id))
     if state == "awaiting_user":
-        tx.update(tx.get(Developer, task.project_id, task.developer or ""), blocked_in_a_row=())
+        developer = tx.get(Developer, task.project_id, task.developer or "")
+        if len(developer.blocked_in_a_row) < MAX_BLOCKED_IN_A_ROW:  # only a person re-arms one that was stopped
+            tx.update(developer, blocked_in_a_row=())
     if task.state == "awaiting_user" and (queue := tx.find(MergeQueue, task.project_id, task.base_branch)):
         tx.delete(queue)  # the next task to join builds it anew
     if state != "closed" and (task.state in DELIVERED) == (state in DELIVERED):

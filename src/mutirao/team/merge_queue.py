@@ -7,10 +7,12 @@ with, so that its own gates show its developer the conflict or the failure.
 
 import time
 from dataclasses import dataclass
+from typing import NoReturn
 
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
+from mutirao.core.evidence import CheckResult
 from mutirao.core.text import listing
 from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
@@ -72,22 +74,30 @@ class Applicant:
             if queue and queue.base == tip:
                 return queue
             members = self._members(tx)
-        head, misfit = tip, None
+        head, misfits = tip, []
         for member, commit in members:
             merge = await self.mirror.merge(head, commit)
             if merge.conflicts:
-                misfit = member
-                break
-            head = await self.mirror.commit(merge.tree, [head, commit], member, time.time())
+                misfits.append(member)
+            else:
+                head = await self.mirror.commit(merge.tree, [head, commit], member, time.time())
+        if misfits:
+            await self._evict(misfits, tip)
         with self.run.transaction() as tx:
-            unchanged = members == self._members(tx)
-            if unchanged and not misfit:
+            if members == self._members(tx):
                 if stale := tx.find(MergeQueue, task.project_id, task.base_branch):
                     tx.delete(stale)
                 return tx.insert(MergeQueue(project_id=task.project_id, branch=task.base_branch, base=tip, head=head))
-            if unchanged and misfit:  # the base branch moved under it
-                unsettled = tx.get(Task, misfit)
-                lifecycle.start_gates(tx, unsettled, commit=unsettled.published)
+            runs.move(tx, self.run.row, "ready")
+        raise Suspended
+
+    async def _evict(self, members: list[str], tip: str) -> NoReturn:
+        """The base branch has moved and broken these ready tasks. They are rebuilt on it, and this one tries again."""
+        newer = (await bases.survey(self.mirror, self.run.project, tip)).base
+        with self.run.transaction() as tx:
+            for name in members:
+                if (member := tx.get(Task, name)).state == "awaiting_user":
+                    lifecycle.start_gates(tx, stacking.move_to_base(tx, member, newer), commit=member.published)
             runs.move(tx, self.run.row, "ready")
         raise Suspended
 
@@ -105,8 +115,12 @@ class Applicant:
         if merge.conflicts:
             return Trial(None, conflicts=tuple(merge.conflicts))
         commit = await self.mirror.commit(merge.tree, [onto, self.commit], self.task.id, self.run.row.created_at)
-        result = await checking.judge_merge(self.team, self.run, self.base, commit, on_behalf_of=self.commit)
+        result = await self._judge(commit, onto)
         return Trial(commit) if result.outcome == "pass" else Trial(None, failure=result.summary)
+
+    async def _judge(self, merge: str, onto: str) -> CheckResult:
+        known = await checking.known_pass(self.run, self.base, merge)
+        return known or await checking.judge_commit(self.team, self.run, self.base, merge, onto, self.commit)
 
     async def _rebuild_on_rivals(self, queue: MergeQueue, trial: Trial) -> None:
         chain = await self.mirror.first_parents(queue.base, queue.head)
@@ -116,6 +130,8 @@ class Applicant:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if (await self._try(heads[middle])).commit else (low, middle)
         rivals = [task_id for _, task_id in chain[:low]]
+        if rivals and (await self._judge(heads[low], heads[low - 1])).outcome != "pass":  # even without this task
+            await self._evict(rivals[-1:], queue.base)
         with_last_alone = bool(rivals) and not (await self._try(f"{heads[low]}^2")).commit
         project = self.run.project
         newer = None if with_last_alone else (await bases.survey(self.mirror, project, queue.base)).base

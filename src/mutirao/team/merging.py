@@ -4,10 +4,8 @@ import time
 from dataclasses import replace
 
 from mutirao.actions.proposals import performing
-from mutirao.core import checks
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
-from mutirao.core.evidence import CheckResult
 from mutirao.core.text import listing
 from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
@@ -89,21 +87,13 @@ class Landing:
             return commit, f"{branch} had moved, and there is no check to run on the merge"
         if known := await checking.known_pass(self.run, base, commit):
             return commit, f"those very files had been checked: {known.summary}"
-        check = await self._check(base, commit)
+        check = await checking.judge_commit(self.team, self.run, base, commit, tip, on_behalf_of=commit)
         self.run.record(ev.Checked(commit, check))
         if check.outcome == "pass":
-            await checking.remember_pass(self.run, base, commit, check)
             return commit, f"{branch} had moved, so the merge was checked again"
         reason = f"merged with {branch}, {check.summary}"
         await self._send_back(base, merge.tree, reason, briefs.after_check(base.recipe.check, check))
         return None
-
-    async def _check(self, base: Base, commit: str) -> CheckResult:
-        tried = await checking.try_commit(await self.team.copy(self.run, base, commit, commit))
-        baseline = None
-        if checks.failing(tried):  # only now is it worth learning what already fails on the new base
-            baseline = await checking.try_commit(await self.team.copy(self.run, base, base.commit, base.commit))
-        return checks.judge(tried, baseline, base.recipe.check)
 
     async def _send_back(self, base: Base, tree: str, reason: str, correction: str) -> None:
         """Restart the task's tree from its change applied to the new base."""

@@ -74,7 +74,9 @@ async def _combine(mirror: Mirror, commits: tuple[str, ...]) -> str:
             merge = await mirror.merge(start, commit)
             if merge.conflicts:
                 reason = f"The work that this task builds on conflicts in {listing(merge.conflicts)}."
-                raise Failed("code", reason, "Merge or close the tasks that it needs, then resume it.")
+                raise Failed(
+                    "code", reason, "Resume it to start from the branch as it is now, or close a task that it needs."
+                )
             start = await mirror.commit(merge.tree, [start, commit], "Combine the work that a task needs", time.time())
     await mirror.keep(f"bases/{start}", start)
     return start

@@ -8,9 +8,11 @@ from mutirao.store import containers
 from mutirao.store.rows import Project, Task
 from mutirao.store.tables import dependencies, projects, runs, tasks
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import claims
+from mutirao.team import claims, names
 
-_QUEUED = (tasks.c.state == "todo") & tasks.c.waiting_for.is_(None)
+_QUEUED = ((tasks.c.state == "todo") & tasks.c.waiting_for.is_(None)) | (
+    (tasks.c.state == "awaiting_qa") & (tasks.c.waiting_for == "dependency")
+)
 _WITH_QUEUE = sa.exists().where(tasks.c.project_id == projects.c.id, _QUEUED)
 
 
@@ -31,10 +33,13 @@ def _cause(tx: Transaction, project: Project) -> str:
     waiting = f"{count(queued, 'task')} cannot start"
     if not containers.is_running(tx, project.id):
         return f"{waiting}: the container is not running."
-    if tx.execute(sa.select(runs.c.id).where(runs.c.project_id == project.id, claims.ACTIVE).limit(1)).first():
+    moving = runs.c.project_id == project.id, runs.c.role != names.MERGE, claims.ACTIVE
+    if tx.execute(sa.select(runs.c.id).where(*moving).limit(1)).first():
         return ""
     if not claims.available(tx, project):
         return f"{waiting}: every developer was stopped after three blocked tasks in a row."
+    if claims.paused_sessions(tx, project.id):
+        return f"{waiting} until a budget is raised, or the provider's account is mended."
     stuck = (tasks.c.state == "blocked") | (tasks.c.waiting_for != "dependency")
     needed = sa.exists().where(dependencies.c.needs_id == tasks.c.id)
     if roots := tx.select(Task, ours, stuck, needed, order="created_at", limit=20):
