@@ -379,3 +379,23 @@ def test_revising_a_task_that_waits_for_its_dependency_reaches_its_developer_bef
     mutirao("work")
 
     assert all("+second" in request.brief for request in model.of("qa")[2:])
+
+
+def test_queued_tasks_follow_an_edited_backlog_and_other_edits_are_pointed_out(mutirao, model):
+    script_by_title(model, {"Base": [[call("report_blocked", reason="No.")]]})
+    waiting = "".join(
+        f"- [ ] C-{n}: {title} (after C-1)\n  - Old\n" for n, title in enumerate(("Edit", "Drop", "Typo"), 2)
+    )
+    before = run_backlog(mutirao, f"- [ ] C-1: Base\n  - Old\n{waiting}", expect=1)
+    edited = (
+        f"- [ ] C-1: Base\n  - Old\n{waiting}".replace("Old", "New")
+        .replace("[ ] C-3", "[x] C-3")
+        .replace("Typo", "Type")
+    )
+
+    shown = mutirao(*arguments(mutirao, edited), expect=1).out
+
+    tasks = {view.task.title: view.task for view in peek.views(mutirao)}
+    assert (tasks["Edit"].criteria, tasks["Base"].criteria, tasks["Drop"].state) == (("New",), ("Old",), "closed")
+    assert f"mutirao revise {before['Base']['id']}" in shown and f"mutirao close {before['Typo']['id']}" in shown
+    assert before["Edit"]["id"] in mutirao("close", "c-1").out

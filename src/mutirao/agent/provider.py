@@ -127,7 +127,7 @@ class ProviderConversation:
     """Keeps the history in the library's form, and converts only what is new."""
 
     def __init__(self, owner: ProviderModel, system: str, tools: Sequence[Signature]) -> None:
-        self._owner, self._system = owner, system
+        self._owner = owner
         definitions = [
             ToolDefinition(
                 name=tool.name, description=tool.description, parameters_json_schema=tool.schema, strict=False

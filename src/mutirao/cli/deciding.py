@@ -7,6 +7,7 @@ import typer
 from mutirao.cli import options
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
+from mutirao.core.text import listing
 
 if TYPE_CHECKING:
     from mutirao.service.app import App
@@ -85,7 +86,10 @@ def revise(task: options.Task, text: str) -> None:
     from mutirao.service import steering
 
     found = asyncio.run(steering.revise(app := options.open_app(), task, text))
-    _recorded(app, f"Sent {found.id} back to its developer.")
+    dependents = listing(steering.dependents(app, found.id))
+    _recorded(
+        app, f"Sent {found.id} back to its developer." + (f" These wait for it: {dependents}." if dependents else "")
+    )
 
 
 @commands.command()
@@ -116,7 +120,6 @@ def resume(
     """Go on with work that was stopped, interrupted or blocked, or re-arm a developer."""
     import asyncio
 
-    from mutirao.core.text import listing
     from mutirao.service import steering
 
     if (name is not None) == all:
@@ -142,7 +145,12 @@ def close(task: options.Task) -> None:
 
     from mutirao.service import steering
 
-    Terminal().line(f"Closed {asyncio.run(steering.close(options.open_app(), task)).id}.")
+    dependents = steering.dependents(app := options.open_app(), task)
+    closed = f"Closed {asyncio.run(steering.close(app, task)).id}."
+    if dependents:
+        _recorded(app, f"{closed} These go on without it, unless you close them too: {listing(dependents)}.")
+    else:
+        Terminal().line(closed)
 
 
 @commands.command()

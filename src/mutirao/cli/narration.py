@@ -53,7 +53,7 @@ def narrate(event: ev.Event) -> list[Span]:
         case ev.TaskMoved(state="closed"):
             return [f"closed. {one_line(event.note, 160)}"]
         case ev.TaskReturned():
-            return [(f"back to the developer, correction {event.round} of 3", "yellow")]
+            return [(f"back to the developer, correction {event.round} of 3: {one_line(event.reason, 80)}", "yellow")]
         case ev.TaskBlocked():
             return [(f"blocked ({event.origin}): {one_line(event.reason, 160)}", "red")]
         case ev.RunWaiting(waiting_for="timer"):

@@ -8,6 +8,7 @@ from mutirao.cli.terminal import Terminal
 from mutirao.core.project import ModelChoice, Recipe
 from mutirao.core.text import count, decode
 from mutirao.service.status import TaskView
+from mutirao.store.budgets import TASK_UNPRICED_TOKENS
 from mutirao.store.rows import Approval, Task
 
 if TYPE_CHECKING:
@@ -23,7 +24,10 @@ def adoption(out: Terminal, accepted: "Accepted", models: ModelChoice) -> None:
         rest = "".join(f", {number:,} {why}" for why, number in skipped.items() if number)
         out.line(f"{count(len(accepted.added), 'new task')}{rest}", "bold")
         if accepted.added or accepted.known:
-            out.field("cost", accepted.limit)
+            out.field(
+                "cost",
+                f"{accepted.limit}\nIf the price is unknown, a task stops at {TASK_UNPRICED_TOKENS:,} tokens.",
+            )
         out.field("team", count(accepted.project.settings.parallel, "developer"))
     kind = f" ({accepted.survey.kind})" if accepted.survey.kind else ""
     out.field("base", f"{accepted.project.name}{kind}, {accepted.branch} at {base.commit[:12]}")

@@ -21,12 +21,13 @@ from mutirao.store.rows import Base, RunRow, Session, Task
 from mutirao.store.tables import projects, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
+from mutirao.team import lifecycle
 
 
 @dataclass(frozen=True)
 class Backlog:
     tickets: Sequence[Ticket]  # the open ones, each after those that it needs
-    done: int
+    done: Sequence[Ticket]
 
 
 def read_backlog(app: App, file: Path, source: str) -> Backlog:
@@ -38,7 +39,7 @@ def read_backlog(app: App, file: Path, source: str) -> Backlog:
         for ticket in tickets:
             if len("".join((ticket.title, ticket.description, *ticket.criteria)).encode()) > MAX_TEXT_BYTES:
                 raise BacklogError(ticket.line, "this task is over the limit of 1 MB")
-        return Backlog(in_order(tickets, _imported(app, source)), sum(ticket.done for ticket in tickets))
+        return Backlog(in_order(tickets, _imported(app, source)), [ticket for ticket in tickets if ticket.done])
 
 
 @contextmanager
@@ -102,7 +103,7 @@ class Queueing:
         added = []
         for ticket in backlog.tickets:
             if ticket.key not in ids:
-                task = self.add(tx, ticket.title, f"{ticket.title}\n\n{ticket.description}".strip(), ticket)
+                task = self.add(tx, ticket.title, _description(ticket), ticket)
                 ids[ticket.key] = task.id
                 added.append(task.id)
                 if needs := [ids[key] for key in ticket.needs if key not in finished]:
@@ -116,6 +117,38 @@ class Queueing:
         tx.execute(sa.update(run_table).where(*theirs).values(session_id=self.session.id))
         for run in tx.select(RunRow, *theirs, run_table.c.waiting_for.in_(("budget", "provider"))):
             runs.wake(tx, run, self.session.opened_by)
+
+
+def follow_edits(tx: Transaction, project_id: str, backlog: Backlog, person: str) -> list[str]:
+    """Tasks that have not started follow their edited tickets. Return a note on each edit that was not followed."""
+    unfinished = tasks.c.project_id == project_id, tasks.c.key.is_not(None), tasks.c.state.not_in(FINISHED)
+    by_key = {task.key: task for task in tx.select(Task, *unfinished)}
+    listed = {ticket.key for ticket in (*backlog.tickets, *backlog.done)}
+    # Plain numbers recur from one backlog to the next, so only a tracker's id shows that a ticket was renamed.
+    unlisted = {
+        task.reference: task for task in by_key.values() if task.key not in listed and not task.reference.isdigit()
+    }
+    notes = []
+    for ticket in (*backlog.tickets, *backlog.done):
+        text = {"description": _description(ticket), "criteria": ticket.criteria, "module": ticket.module}
+        if (task := by_key.get(ticket.key)) is None:
+            if ticket.reference and (old := unlisted.get(ticket.reference)):
+                notes.append(
+                    f"{ticket.reference} was imported under another title. To drop that: mutirao close {old.id}"
+                )
+        elif ticket.done and task.run_id is None:
+            lifecycle.move(tx, task, "closed", "Its ticket is marked as done.", by=person)
+        elif ticket.done:
+            notes.append(f"{task.id} is marked as done, but has started. To drop it: mutirao close {task.id}")
+        elif task.run_id is None:
+            tx.update(task, **text)
+        elif any(getattr(task, name) != value for name, value in text.items()):
+            notes.append(f"{task.id} started before its ticket was edited. Tell it with: mutirao revise {task.id} TEXT")
+    return notes
+
+
+def _description(ticket: Ticket) -> str:
+    return f"{ticket.title}\n\n{ticket.description}".strip()
 
 
 def _new_id(tx: Transaction, title: str, reference: str) -> str:

@@ -78,6 +78,7 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         queueing = importing.Queueing(session=session, base=base, branch=head.branch, max_steps=request.max_steps)
         task = None
         if backlog:
+            notes += importing.follow_edits(tx, project.id, backlog, app.person)
             added, known = queueing.add_backlog(tx, backlog)
         else:
             assert text
@@ -92,7 +93,7 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         task=task,
         added=added,
         known=known,
-        done=backlog.done if backlog else 0,
+        done=len(backlog.done) if backlog else 0,
         limit=_most_it_can_cost(len(added) + len(known), request.budget_usd, project),
     )
 

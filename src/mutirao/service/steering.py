@@ -11,7 +11,7 @@ from mutirao.core.text import listing, storable
 from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
 from mutirao.service.app import App, checked_text, find_task, starts_with
-from mutirao.store import budgets, log, messages, runs
+from mutirao.store import budgets, dependencies, log, messages, runs
 from mutirao.store.rows import Base, Developer, Message, Project, RunRow, Session, Task
 from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import developers, tasks
@@ -60,6 +60,11 @@ async def close(app: App, name: str) -> Task:
             return task
         _refuse_during_merge(tx, app, task)
         return lifecycle.move(tx, task, "closed", f"Closed by {app.person}.", by=app.person)
+
+
+def dependents(app: App, name: str) -> list[str]:
+    with app.db.read() as tx:
+        return [task.id for task in dependencies.dependents(tx, find_task(tx, name).id) if task.state not in FINISHED]
 
 
 def _halt(tx: Transaction, app: App, task: Task) -> None:

@@ -38,7 +38,7 @@ async def develop(team: Team, run: Run) -> None:
             if messages.deliver(tx, run):
                 continue
             if report.tool == "report_blocked":
-                advice = "Answer it with `mutirao revise TASK TEXT`, or mend the cause and resume it."
+                advice = f"Answer it with `mutirao revise {run.row.task_id} TEXT`, or mend the cause and resume it."
                 raise Failed("model", f"The developer says that it is blocked: {report.arguments['reason']}", advice)
             task = run.task(tx)
             title = one_line(report.arguments["title"] or "") or task.title
