@@ -68,7 +68,7 @@ def test_no_task_is_claimed_without_a_container_and_its_start_wakes_the_develope
         if "First" in request.brief:
             asked.set()
             released.wait(60)
-            return sh("git push")
+            return done("Nothing to change.")
         return write("greeting.txt", "hello, world\n")
 
     model.script(first_reply, done())
@@ -80,7 +80,7 @@ def test_no_task_is_claimed_without_a_container_and_its_start_wakes_the_develope
     mutirao("container", "stop")
     released.set()
 
-    assert (engine.wait().code, follower.wait().code) == (3, 3)
+    assert (engine.wait().code, follower.wait().code) == (0, 3)
     task = mutirao.work(expect=3)
     assert (task["state"], task["agent"], task["waiting_for"]) == ("todo", None, "container")
     assert task["next"] == "mutirao container start"

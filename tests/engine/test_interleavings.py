@@ -18,7 +18,7 @@ from support.harness import Mutirao, Repo
 from support.model import Call, Raw, ScriptedServer, done, verdict
 
 from mutirao.core import events as ev
-from mutirao.service import steering
+from mutirao.service import messaging, steering
 
 OVERFLOW = Raw(400, '{"error": {"message": "too long", "code": "context_length_exceeded"}}')
 
@@ -104,7 +104,7 @@ class Interleavings(RuleBasedStateMachine):
     def say(self):
         self.said.append(f"<message {next(self.numbers)}>")
         with peek.app_of(self.mutirao) as app:
-            steering.say(app, self.view.task.id, self.said[-1])
+            messaging.say(app, self.view.task.id, self.said[-1])
 
     @precondition(queued)
     @rule()

@@ -30,7 +30,7 @@ class Delivery:
         asyncio.run(refresh(Local(str(author.path)), self.mirror, "main", self.commit))
 
     def publish(self, earlier=None):
-        asyncio.run(publish(self.upstream, self.mirror, BRANCH, self.commit, earlier))
+        asyncio.run(publish(self.upstream, self.mirror, BRANCH, self.commit, [self.base], earlier))
 
     def land(self):
         asyncio.run(self.upstream.land(self.mirror, "main", self.commit, self.base))

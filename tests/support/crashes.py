@@ -15,7 +15,17 @@ from mutirao.sandbox.sandbox import Sandbox
 
 # CI sets this to try every crash point and more examples. A plain test run takes a sample.
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
-_WRITING_GIT = {"init", "fetch", "read-tree", "update-index", "write-tree", "commit-tree", "update-ref", "merge"}
+_WRITING_GIT = {
+    "init",
+    "fetch",
+    "unpack-objects",
+    "read-tree",
+    "update-index",
+    "write-tree",
+    "commit-tree",
+    "update-ref",
+    "merge",
+}
 
 
 @dataclass(frozen=True)

@@ -149,9 +149,18 @@ def test_merge_all_reruns_no_check_that_the_queue_has_run(mutirao, model):
     run_backlog(mutirao, "- A\n- B\n- C\n")
     sandboxes = len(mutirao.events("sandbox.started"))
 
-    assert mutirao("merge", "--all").out.count("those very files had been checked") == 2
+    assert mutirao("merge", "--all").out.count("the same files had been checked") == 2
 
     assert len(mutirao.events("sandbox.started")) == sandboxes
+
+
+def test_merge_all_moves_the_branch_once_and_keeps_a_merge_for_each_task(mutirao, model, repo):
+    script_by_title(model, {name: [[write(f"{name}.txt", name)]] for name in "abc"})
+    run_backlog(mutirao, "- a\n- b\n- c\n")
+    mutirao("merge", "--all")
+    assert len(repo.git("reflog", "main").splitlines()) == 2
+    assert repo.git("rev-list", "--count", "--first-parent", "main") == "4"
+    assert {task["state"] for task in mutirao.tasks()} == {"merged"}
 
 
 def test_merge_all_leaves_out_what_builds_on_a_flagged_task(mutirao, model, repo):
@@ -210,7 +219,7 @@ def test_a_blocked_foundation_stalls_what_needs_it_and_says_so_once(mutirao, mod
         ("todo", "dependency"),
         ("awaiting_user", None),
     ]
-    cause = f"2 tasks cannot start until these go on: {tasks['Foundation']['id']} (blocked)."
+    cause = f"2 tasks cannot start before you deal with {tasks['Foundation']['id']} (blocked)."
     assert mutirao.payloads("execution.stalled") == [{"cause": cause}]
     assert cause in mutirao("report").out
 

@@ -11,7 +11,7 @@ ASKS = {"ask": ["Terminal(tee)"]}
 @pytest.mark.parametrize(
     ("calls", "new_tests", "old_tests"),
     [
-        ([EDIT], "adds or edits no test file", "no test file was changed"),
+        ([EDIT], "adds or edits no test file", ""),
         ([EDIT, write("test_new.sh", "grep -q world greeting.txt")], "fail on the old code", "no earlier test file"),
         ([EDIT, write("test_new.sh", "true")], "pass on the old code too", "no earlier test file"),
         ([EDIT, write("test_greeting.sh", "grep -q 'hello, w' greeting.txt")], "fail on the old code", "still pass"),

@@ -75,7 +75,7 @@ def test_every_role_can_record_a_plan():
     assert all(TOOLS["record_plan"] in role.tools for role in ROLES.values())
 
 
-def test_a_plan_is_recorded_without_an_action_or_a_sandbox_and_an_oversize_one_is_refused(use, mutirao):
+def test_a_plan_is_recorded_without_an_action_and_an_oversize_one_is_refused(use, mutirao):
     def plan(goal, length):
         return call("record_plan", goal=goal, steps=[{"text": "Step", "state": "done"}] * length)
 
@@ -83,7 +83,7 @@ def test_a_plan_is_recorded_without_an_action_or_a_sandbox_and_an_oversize_one_i
 
     assert (results[0], results[2]) == ("Recorded a plan of 12 steps.", "Recorded a plan of 1 step.")
     assert "at most 12 items" in results[1]
-    events = mutirao.events("agent.plan", "sandbox.started", "proposed_action.created")
+    events = mutirao.events("agent.plan", "proposed_action.created")
     events = [event for event in events if event["actor"] == "dev-1"]
     assert [event["payload"].get("goal") for event in events] == ["First", "Second"]
     assert events[1]["payload"]["steps"] == [{"text": "Step", "state": "done"}]

@@ -23,6 +23,10 @@ from mutirao.store.runs import Run
 from mutirao.store.tables import approvals
 
 
+def is_ready(run: Run, base: Base) -> bool:
+    return not base.recipe.setup or (run.folder.prepared / base.dependencies).exists()
+
+
 async def on_base(run: Run, base: Base) -> Tree | None:
     recipe = base.recipe
     if not recipe.setup:

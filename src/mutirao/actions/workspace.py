@@ -1,5 +1,7 @@
 """A run's tree and sandbox, made when first needed and given up whenever the run waits for long."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 from mutirao.actions import dependencies, sandboxes
@@ -7,13 +9,13 @@ from mutirao.actions.network import Network
 from mutirao.actions.proposals import authorize
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
-from mutirao.core.errors import Failed
+from mutirao.core.errors import Failed, MutiraoError
 from mutirao.core.journal import STEP
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import Tree
 from mutirao.sandbox.sandbox import Result, Sandbox
 from mutirao.store.rows import Base
-from mutirao.store.runs import Run
+from mutirao.store.runs import Fenced, Run
 
 SERVICES_SECONDS = 120
 
@@ -33,6 +35,7 @@ class Workspace:
         self.tree = Tree(run.folder.trees / checkout.name, Mirror(run.folder.mirror))
         self.network = Network(run)
         self._sandbox: Sandbox | None = None
+        self._warming: asyncio.Task[None] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -46,13 +49,33 @@ class Workspace:
     def hand_to(self, run: Run) -> None:
         self.run = self.network.run = run
 
+    def warm(self) -> None:
+        """Open while the model writes its first reply, where that needs no decision that could park the run."""
+
+        async def quietly() -> None:
+            with suppress(MutiraoError, OSError, Fenced):  # the call that needs the sandbox meets the fault again
+                await self._open()
+
+        base = self.base
+        if self.checkout.commit == base.commit and not base.recipe.services and dependencies.is_ready(self.run, base):
+            self._warming = self._warming or asyncio.create_task(quietly())
+
     async def open(self) -> Sandbox:
+        await self._warmed()
+        return await self._open()
+
+    async def _warmed(self) -> None:
+        if self._warming and not self._warming.done():
+            await asyncio.wait([self._warming])
+
+    async def _open(self) -> Sandbox:
         sandboxes.require_container(self.run)
         if not self.is_open:
-            await self.close()
+            if self._sandbox:
+                await self._sandbox.close()
             if services := self.base.recipe.services:
                 authorize(self.run, STEP + "services", Action("terminal", services))
-            await self.ensure_tree()
+            await self._ensure_tree()
             self._sandbox = await sandboxes.start(self.tree, self.network, self.base.recipe.env)
             self.run.record(ev.SandboxStarted())
             if services:
@@ -60,6 +83,9 @@ class Workspace:
         return self.sandbox
 
     async def close(self) -> None:
+        if self._warming:
+            self._warming.cancel()
+            await self._warmed()
         if self._sandbox:
             await self._sandbox.close()
 
@@ -68,6 +94,10 @@ class Workspace:
         await self.tree.remove()
 
     async def ensure_tree(self) -> None:
+        await self._warmed()
+        await self._ensure_tree()
+
+    async def _ensure_tree(self) -> None:
         checkout, name = self.checkout, self.checkout.name
         if self.run.journal.tree == name:
             if self.tree.exists():

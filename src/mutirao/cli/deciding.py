@@ -68,9 +68,9 @@ def answer(id: Id, text: str) -> None:
 @commands.command()
 def say(task: options.Task, text: str) -> None:
     """Send a task's developer a message, which it reads before its next step."""
-    from mutirao.service import steering
+    from mutirao.service import messaging
 
-    found, message = steering.say(app := options.open_app(), task, text)
+    found, message = messaging.say(app := options.open_app(), task, text)
     queued = f"Queued as {message.id}; `mutirao unsay {message.id}` cancels it."
     if found.state == "blocked" or found.waiting_for:
         Terminal().line(f"{queued} It is read once the task goes on; `mutirao status {found.id}` says how.")
@@ -83,9 +83,9 @@ def revise(task: options.Task, text: str) -> None:
     """Send your review of a finished or blocked task back to its developer."""
     import asyncio
 
-    from mutirao.service import steering
+    from mutirao.service import messaging, steering
 
-    found = asyncio.run(steering.revise(app := options.open_app(), task, text))
+    found = asyncio.run(messaging.revise(app := options.open_app(), task, text))
     dependents = listing(steering.dependents(app, found.id))
     _recorded(
         app, f"Sent {found.id} back to its developer." + (f" These wait for it: {dependents}." if dependents else "")
@@ -95,9 +95,9 @@ def revise(task: options.Task, text: str) -> None:
 @commands.command()
 def unsay(id: str) -> None:
     """Cancel a message that has not been read yet."""
-    from mutirao.service import steering
+    from mutirao.service import messaging
 
-    Terminal().line(f"Cancelled {steering.unsay(options.open_app(), id).id}.")
+    Terminal().line(f"Cancelled {messaging.unsay(options.open_app(), id).id}.")
 
 
 @commands.command()
@@ -120,11 +120,11 @@ def resume(
     """Go on with work that was stopped, interrupted or blocked, or re-arm a developer."""
     import asyncio
 
-    from mutirao.service import steering
+    from mutirao.service import resuming
 
     if (name is not None) == all:
         raise UsageError("Name a task or an agent, or pass --all.")
-    if resumed := asyncio.run(steering.resume(app := options.open_app(), name, model)):
+    if resumed := asyncio.run(resuming.resume(app := options.open_app(), name, model)):
         _recorded(app, f"Resumed {listing(resumed, 10)}.")
     else:
         Terminal().line("There is nothing to resume.")

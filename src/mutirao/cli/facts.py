@@ -47,9 +47,16 @@ def state(view: TaskView) -> tuple[str, str]:
     return text, style
 
 
+def title(view: TaskView) -> str:
+    return view.task.title + (f" (after {listing(view.needs, 2)})" if view.waiting_for == "dependency" else "")
+
+
 def labels(task: Task) -> str:
     evidence = task.evidence
-    return "" if not evidence else ", unchecked" * evidence.unchecked + ", flagged" * bool(evidence.flags)
+    if not evidence:
+        return ""
+    unproven = any(not all(review.proofs) for review in evidence.reviews[:1])
+    return ", unchecked" * evidence.unchecked + ", flagged" * bool(evidence.flags) + ", a criterion unproven" * unproven
 
 
 def cost(spent: Budget) -> str:
@@ -71,7 +78,7 @@ def plan_step(step: PlanStep) -> tuple[str, str]:
 
 def of_task(view: TaskView) -> Iterator[Fact]:
     task = view.task
-    if view.needs:
+    if view.needs and view.waiting_for != "dependency":  # then the note says so
         yield Fact("needs", listing(view.needs))
     if task.evidence:
         yield from _evidence(task, task.evidence)
@@ -102,7 +109,8 @@ def _evidence(task: Task, evidence: Evidence) -> Iterator[Fact]:
         yield Fact("check", ("unchecked: " if check.unchecked else "") + check.summary, style)
     if cross := evidence.cross_runs:
         yield Fact("tests", cross.new_tests)
-        yield Fact("", cross.old_tests)
+        if cross.old_tests:
+            yield Fact("", cross.old_tests)
     for review in evidence.reviews:
         yield from _review(task, review)
     if scan := evidence.scan:

@@ -51,7 +51,10 @@ def recipe(out: Terminal, recipe: Recipe) -> None:
 def overview(out: Terminal, views: list[TaskView]) -> None:
     several = len({view.project.id for view in views}) > 1
     out.table(
-        [[(view.task.id, "bold"), *[view.project.name] * several, facts.state(view), view.task.title] for view in views]
+        [
+            [(view.task.id, "bold"), *[view.project.name] * several, facts.state(view), facts.title(view)]
+            for view in views
+        ]
     )
 
 

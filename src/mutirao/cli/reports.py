@@ -44,8 +44,13 @@ def _costs(report: Report) -> list[list[str]]:
 def next_steps(out: Terminal, report: Report) -> None:
     for stall in report.stalls:
         out.line(stall, "red")
-    if landing := len(report.ready) - len(report.held):
-        out.line(f"`mutirao merge --all` lands {count(landing, 'task')}.", "bold")
+    if hint := _merge_hint(report):
+        out.line(hint, "bold")
+
+
+def _merge_hint(report: Report) -> str:
+    landing = len(report.ready) - len(report.held)
+    return f"`mutirao merge --all` lands {count(landing, 'task')}." if landing else ""
 
 
 def show(out: Terminal, report: Report) -> None:
@@ -71,21 +76,27 @@ def _text(text: str) -> str:
     return re.sub(r"(@|:(?=//)|(?<=www)\.)", "\\1\u2060", escaped)
 
 
+def _bullet(fact: facts.Fact) -> str:
+    text = f"`{fact.text}`" if fact.label in ("read", "next") else _text(fact.text)  # commands of our own making
+    return f"- **{fact.label}:** {text}" if fact.label else f"  - {text}"
+
+
 def markdown(report: Report) -> str:
     lines = ["# Mutirão report", "", _text(headline(report))]
     for stall in report.stalls:
         lines += ["", f"**Stalled:** {_text(stall)}"]
+    if hint := _merge_hint(report):
+        lines += ["", hint]
     for title, views in _detailed(report):
         lines += ["", f"## {title}"]
         for view in views:
             lines += ["", f"### {_text(view.task.title)}", "", f"`{view.task.id}`, {facts.state(view)[0]}", ""]
-            lines += [
-                f"- **{fact.label}:** {_text(fact.text)}" if fact.label else f"  - {_text(fact.text)}"
-                for fact in _facts(report, view)
-            ]
+            lines += [_bullet(fact) for fact in _facts(report, view)]
     if report.under_way:
         lines += ["", "## Queued or under way", ""]
-        lines += [f"- `{view.task.id}`, {facts.state(view)[0]}: {_text(view.task.title)}" for view in report.under_way]
+        lines += [
+            f"- `{view.task.id}`, {facts.state(view)[0]}: {_text(facts.title(view))}" for view in report.under_way
+        ]
     if costs := _costs(report):
         lines += ["", "## Cost", "", "| Task | Role | Spent |", "|---|---|---|"]
         lines += [f"| {' | '.join(map(_text, row))} |" for row in costs]

@@ -138,17 +138,17 @@ async def merge(app: App, names: list[str], repo: str | None, commit: str | None
         taken, left_out = delivery.mergeable(app, repo)
         render.merge_plan(out, taken, left_out)
         wanted = [(task.id, task.published) for task in taken]
-    all_merged = True
-    for name, expected in wanted:
-        try:
-            with _if_interrupted(f"Stopped. Run `mutirao merge {name}` again."), out.busy(f"Merging {name}"):
-                task, remark = await delivery.merge(app, team, name, expected)
-        except MutiraoError as refusal:
-            if len(wanted) == 1:
-                raise
-            Terminal(stderr=True).line(f"✗ {name}: {refusal}", "red")
-            all_merged = False
+    merged: list[bool] = []
+
+    def tell(task_id: str, outcome: delivery.Outcome | MutiraoError) -> None:
+        if isinstance(outcome, delivery.Outcome):
+            render.merged(out, outcome.task, outcome.remark)
+        elif len(wanted) == 1:
+            raise outcome
         else:
-            render.merged(out, task, remark)
-            all_merged &= task.state == "merged"
-    return 0 if all_merged else 1
+            Terminal(stderr=True).line(f"✗ {task_id}: {outcome}", "red")
+        merged.append(isinstance(outcome, delivery.Outcome) and outcome.task.state == "merged")
+
+    with _if_interrupted("Stopped. Run the merge again."), out.busy("Merging"):
+        await delivery.merge(app, team, wanted, tell)
+    return 0 if all(merged) else 1

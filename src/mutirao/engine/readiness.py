@@ -7,12 +7,11 @@ import sqlalchemy as sa
 from mutirao.store import containers
 from mutirao.store.rows import Project, RunRow
 from mutirao.store.tables import bases, runs, tasks
-from mutirao.store.tables import containers as container_table
 from mutirao.store.transaction import Transaction
 from mutirao.team import claims, names
 
 _BASE_READY = sa.exists().where(bases.c.id == runs.c.base_id, bases.c.ready)
-_CAN_SET_UP = sa.exists().where(container_table.c.project_id == runs.c.project_id, container_table.c.state == "running")
+_CAN_SET_UP = containers.running_in(runs.c.project_id)
 _UNHINDERED = (runs.c.role != names.MERGE) & sa.case((runs.c.role == names.SETUP, _CAN_SET_UP), else_=_BASE_READY)
 
 _PLACE = sa.func.row_number().over(partition_by=(runs.c.project_id, runs.c.lane), order_by=runs.c.created_at)

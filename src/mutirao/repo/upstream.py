@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -13,8 +14,6 @@ from mutirao.store.home import absolute
 
 _URL = re.compile(r"(https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:")
 _FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow")
-# Only this protocol lets a commit be fetched by its id.
-_ANY_COMMIT = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "protocol.version", "GIT_CONFIG_VALUE_0": "2"}
 
 
 class Upstream(Protocol):
@@ -25,7 +24,9 @@ class Upstream(Protocol):
 
     async def tip(self, branch: str) -> str | None: ...
 
-    async def publish(self, mirror: Mirror, branch: str, commit: str, replacing: str | None) -> None:
+    async def publish(
+        self, mirror: Mirror, branch: str, commit: str, replacing: str | None, built_on: Sequence[str]
+    ) -> None:
         """Point one of our branches at `commit`, provided that it is still at `replacing`."""
 
     async def land(self, mirror: Mirror, branch: str, commit: str, parent: str) -> None:
@@ -79,7 +80,9 @@ async def follow(upstream: Upstream, mirror: Mirror, branch: str) -> str:
     return tip
 
 
-async def publish(upstream: Upstream, mirror: Mirror, branch: str, commit: str, ours: set[str]) -> None:
+async def publish(
+    upstream: Upstream, mirror: Mirror, branch: str, commit: str, built_on: Sequence[str], ours: set[str]
+) -> None:
     """Safe to repeat. `ours` holds the commits that we may have put there before."""
     current = await upstream.tip(branch)
     if current == commit:
@@ -90,7 +93,7 @@ async def publish(upstream: Upstream, mirror: Mirror, branch: str, commit: str, 
             f"{branch} has commits that Mutirão did not make, so it was left as it is.",
             "Rename or delete that branch, then resume the task.",
         )
-    await upstream.publish(mirror, branch, commit, current)
+    await upstream.publish(mirror, branch, commit, current, built_on)
 
 
 @dataclass(frozen=True)
@@ -119,18 +122,20 @@ class Local:
         )
         return bool(status.stdout)
 
-    async def publish(self, mirror: Mirror, branch: str, commit: str, replacing: str | None) -> None:
+    async def publish(
+        self, mirror: Mirror, branch: str, commit: str, replacing: str | None, built_on: Sequence[str]
+    ) -> None:
         if folder := await self._checkout_of(branch):
             raise Failed(
                 "policy",
                 f"{branch} is checked out in {folder}, so it was left as it is.",
                 "Switch to another branch there, then resume the task.",
             )
-        await self._receive(mirror, commit)
+        await self._receive(mirror, commit, built_on)
         await self._git("update-ref", "-m", "mutirao: publish", f"refs/heads/{branch}", commit, replacing or "")
 
     async def land(self, mirror: Mirror, branch: str, commit: str, parent: str) -> None:
-        await self._receive(mirror, commit)
+        await self._receive(mirror, commit, [parent])
         folder = await self._checkout_of(branch)
         if folder is None:
             await self._git("update-ref", "-m", "mutirao: merge", f"refs/heads/{branch}", commit, parent)
@@ -148,9 +153,12 @@ class Local:
                 "policy", f"Nothing was merged: {cause}.", f"Commit, stash or move that in {folder}, then merge again."
             )
 
-    async def _receive(self, mirror: Mirror, commit: str) -> None:
-        """Copy just this commit's objects, and move no ref."""
-        await self._git(*_FETCH[:-1], "--no-tags", mirror.path, commit, env=_ANY_COMMIT)
+    async def _receive(self, mirror: Mirror, commit: str, built_on: Sequence[str]) -> None:
+        """Copy what the commit adds, and move no ref. A fetch would first read every branch that a backlog has made."""
+        found = await self._git("cat-file", "--batch-check=^%(objectname)", stdin="\n".join(built_on).encode())
+        revisions = [commit, *(line for line in found.text.splitlines() if line.startswith("^")), ""]
+        pack = await mirror.git("pack-objects", "--revs", "--stdout", "--quiet", stdin="\n".join(revisions).encode())
+        await self._git("unpack-objects", "-q", stdin=pack.stdout)
 
     async def _checkout_of(self, branch: str) -> str | None:
         folder = None
@@ -194,7 +202,9 @@ class Remote:
         ref = f"refs/heads/{branch}"
         return next((commit for commit, name in await self._list(ref) if name == ref), None)
 
-    async def publish(self, mirror: Mirror, branch: str, commit: str, replacing: str | None) -> None:
+    async def publish(
+        self, mirror: Mirror, branch: str, commit: str, replacing: str | None, built_on: Sequence[str]
+    ) -> None:
         await self._push(mirror, branch, commit, replacing or "")
 
     async def land(self, mirror: Mirror, branch: str, commit: str, parent: str) -> None:

@@ -1,5 +1,10 @@
 """Reading a task's change, and merging it."""
 
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import groupby
+
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.text import listing
 from mutirao.repo.mirror import Mirror
@@ -7,7 +12,7 @@ from mutirao.repo.upstream import upstream_of
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import dependencies
 from mutirao.store.rows import Project, Task
-from mutirao.store.runs import Fenced
+from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import tasks
 from mutirao.team import merging
 from mutirao.team.team import Team
@@ -45,25 +50,76 @@ def _reservation(task: Task) -> str:
     return "it is unchecked" if task.evidence.unchecked else "; ".join(task.evidence.flags)
 
 
-async def merge(app: App, team: Team, name: str, commit: str | None = None) -> tuple[Task, str | None]:
-    """Return the task, merged or sent back, and a remark if its branch holds more than was taken."""
+@dataclass(frozen=True)
+class Outcome:
+    task: Task  # merged, or sent back
+    remark: str | None = None
+
+
+async def merge(
+    app: App, team: Team, wanted: Sequence[tuple[str, str | None]], tell: Callable[[str, Outcome | MutiraoError], None]
+) -> None:
+    """Take each task, at the commit given for it. One that is refused does not stop the others."""
     with app.db.read() as tx:
-        project = tx.get(Project, find_task(tx, name).project_id)
+        left = {find_task(tx, name).id: commit for name, commit in wanted}
+
+    async def settled(task_id: str) -> None:
+        del left[task_id]
+        tell(task_id, await _outcome(app, task_id))
+
+    if len(left) > 1:
+        with suppress(MutiraoError):  # the refusal comes again below, for the one task that it concerns
+            await _merge_together(app, team, dict(left), settled)
+    for task_id, commit in list(left.items()):
+        try:
+            await _merge_together(app, team, {task_id: commit}, settled)
+        except MutiraoError as refusal:
+            tell(task_id, refusal)
+
+
+async def _merge_together(
+    app: App, team: Team, wanted: dict[str, str | None], settled: Callable[[str], Awaitable[None]]
+) -> None:
+    with app.db.read() as tx:
+        found = [tx.get(Task, task_id) for task_id in wanted]
+        projects = {project.id: project for project in tx.select(Project)}
+    for (project_id, branch), group in groupby(found, lambda task: (task.project_id, task.base_branch)):
+        train = merging.Train(team, projects[project_id], branch, settled)
+        with _merging(app, projects[project_id]):
+            for task in group:
+                with app.changing(task.id, "maintainer") as (tx, task):
+                    _check_ready(task, wanted[task.id])
+                    needs = dependencies.unmerged(tx, tasks.c.id == task.id).get(task.id, ())
+                    if missing := listing(need for need in needs if need not in train.aboard):
+                        raise MutiraoError(f"{task.id} builds on {missing}. Merge that first, or use `merge --all`.")
+                    row = merging.begin(tx, task)
+                await train.add(Run(app.db, row, attended_by=app.person), task)
+            await train.land()
+
+
+@contextmanager
+def _merging(app: App, project: Project) -> Iterator[None]:
     with app.home.lock(f"merge-{project.id}", wait=False) as held:
         if not held:
             raise MutiraoError(f"Another merge into {project.name} is under way. Try again when it has ended.")
-        with app.changing(name, "maintainer") as (tx, task):
-            _check_ready(task, commit)
-            if missing := dependencies.unmerged(tx, tasks.c.id == task.id).get(task.id):
-                raise MutiraoError(f"{task.id} builds on {listing(missing)}. Merge that first, or use `merge --all`.")
-            row = merging.begin(tx, task)
         try:
-            task = await merging.merge(team, row, task, app.person)
+            with app.db.write() as tx:
+                merging.end_all(tx, project.id)
+            yield
         except Fenced:
-            raise MutiraoError(f"{task.id} changed while it was being merged. See `mutirao status`.") from None
-    branch_tip = await upstream_of(project.source).tip(task.branch)
-    moved = branch_tip not in (None, task.published)
-    return (task, f"{task.branch} has commits that the gates never saw. They were not merged." if moved else None)
+            raise MutiraoError("The task changed while it was being merged. See `mutirao status`.") from None
+        finally:
+            with app.db.write() as tx:
+                merging.end_all(tx, project.id)
+
+
+async def _outcome(app: App, task_id: str) -> Outcome:
+    with app.db.read() as tx:
+        task = tx.get(Task, task_id)
+        source = tx.get(Project, task.project_id).source
+    if await upstream_of(source).tip(task.branch) in (None, task.published):
+        return Outcome(task)
+    return Outcome(task, f"{task.branch} has commits that the gates never saw. They were not merged.")
 
 
 def _check_ready(task: Task, commit: str | None) -> None:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from mutirao.core import events as ev
 from mutirao.core.journal import Journal
 from mutirao.core.states import WORKING
-from mutirao.core.text import one_line
+from mutirao.core.text import listing, one_line
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import containers, dependencies, log, messages, runs
 from mutirao.store.rows import Approval, Base, Budget, Message, Project, RunRow, Task
@@ -72,6 +72,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
             note, approval = task.waiting_note, asked.get(task.id)
             if task.state == "todo" and task.unmet and not waiting_for:
                 waiting_for = "dependency"
+                note = f"It builds on {listing(needs[task.id])}."
             elif task.state in WORKING and not waiting_for:
                 key = f"{task.base_id} {task.state == 'todo'}"
                 waiting_for, note, approval = holdups.get(key) or holdups.setdefault(key, _holdup(tx, project, task))

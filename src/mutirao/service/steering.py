@@ -1,33 +1,20 @@
-"""Stopping, resuming, messaging and closing a task."""
+"""Overruling the team on a task: stopping it, closing it, or waiving a finding."""
 
 from contextlib import suppress
 
-from mutirao.agent.model import Models
 from mutirao.core import events as ev
 from mutirao.core.errors import MutiraoError, UsageError
-from mutirao.core.project import ModelChoice
 from mutirao.core.states import FINISHED, WORKING
-from mutirao.core.text import listing, storable
-from mutirao.repo import upstream
-from mutirao.repo.mirror import Mirror
-from mutirao.service.app import App, checked_text, find_task, starts_with
-from mutirao.store import budgets, dependencies, log, messages, runs
-from mutirao.store.rows import Base, Developer, Message, Project, RunRow, Session, Task
+from mutirao.core.text import listing
+from mutirao.service.app import App, find_task
+from mutirao.store import dependencies, log, runs
+from mutirao.store.rows import RunRow, Task
 from mutirao.store.runs import Fenced, Run
-from mutirao.store.tables import developers, tasks
-from mutirao.store.tables import messages as message_table
+from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import bases, briefs, lifecycle, merging, names, stacking
+from mutirao.team import lifecycle, merging, names
 from mutirao.team.developing import preserve
 from mutirao.team.driving import keep_work
-
-_RESUMABLE = (tasks.c.state == "blocked") | (
-    tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(("stop", "resume", "provider", "budget"))
-)
-
-
-class StillPaused(UsageError):
-    """Resuming would change nothing until a budget is raised."""
 
 
 async def stop(app: App, name: str) -> Task:
@@ -47,7 +34,7 @@ async def close(app: App, name: str) -> Task:
     with app.changing(name) as (tx, task):
         if task.state in FINISHED:
             raise UsageError(f"{task.id} is already {task.state}.")
-        _refuse_during_merge(tx, app, task)
+        refuse_during_merge(tx, app, task)
         if task.state in WORKING and task.waiting_for != "stop":
             _halt(tx, app, task)
     if developer := _developer(app, task):
@@ -58,7 +45,7 @@ async def close(app: App, name: str) -> Task:
     with app.changing(task.id) as (tx, task):
         if task.state in FINISHED:
             return task
-        _refuse_during_merge(tx, app, task)
+        refuse_during_merge(tx, app, task)
         return lifecycle.move(tx, task, "closed", f"Closed by {app.person}.", by=app.person)
 
 
@@ -78,7 +65,7 @@ def _halt(tx: Transaction, app: App, task: Task) -> None:
         runs.finish(tx, setup)  # resuming the task starts it again
 
 
-def _refuse_during_merge(tx: Transaction, app: App, task: Task) -> None:
+def refuse_during_merge(tx: Transaction, app: App, task: Task) -> None:
     if any(run.task_id == task.id for run in merging.in_progress(tx, task.project_id)):
         with app.home.lock(f"merge-{task.project_id}", wait=False) as abandoned:
             if not abandoned:
@@ -89,142 +76,6 @@ def _developer(app: App, task: Task) -> Run | None:
     with app.db.read() as tx:
         rows = [run for run in runs.unfinished(tx, task.id) if run.role == names.DEVELOPER and run.state == "waiting"]
     return Run(app.db, rows[0]) if rows else None
-
-
-async def resume(app: App, name: str | None, model: str | None = None) -> list[str]:
-    """Resume a task, or an agent's tasks, or with no name everything. Return what was resumed."""
-    if model:
-        Models(app.home).get(model)
-    with app.db.write() as tx:
-        agents = tx.select(Developer, *([developers.c.name == storable(name)] if name is not None else []))
-        resumed = [agent.name for agent in agents if _rearm(tx, app, agent)]
-        if name is None or agents or name in (names.GATES, *names.REVIEWERS):
-            chosen = [
-                task
-                for task in tx.select(Task, _RESUMABLE, order="created_at")
-                if name is None or name in _agents(tx, task)
-            ]
-        else:
-            chosen = [find_task(tx, name)]
-    for task in chosen:
-        with suppress(*(() if name else (StillPaused,))):
-            await _resume_task(app, task, model)
-            resumed.append(task.id)
-    if not resumed and name is not None:
-        raise UsageError(f"{name} has nothing to resume.")
-    return resumed
-
-
-def _agents(tx: Transaction, task: Task) -> set[str | None]:
-    return {task.developer, *(run.agent for run in runs.unfinished(tx, task.id))}
-
-
-def _rearm(tx: Transaction, app: App, developer: Developer) -> bool:
-    if len(developer.blocked_in_a_row) < lifecycle.MAX_BLOCKED_IN_A_ROW:
-        return False
-    tx.emit(app.require(tx, developer.project_id, "developer"), ev.DeveloperRearmed(developer.name))
-    tx.update(developer, blocked_in_a_row=())
-    tx.wakes = True
-    return True
-
-
-async def _resume_task(app: App, task: Task, model: str | None) -> None:
-    with app.db.read() as tx:
-        project, before = tx.get(Project, task.project_id), tx.get(Base, task.base_id)
-        unsettled = task.run_id is None or not before.ready or not stacking.is_current(tx, task)
-    base = before
-    if task.state == "blocked":  # the person may have mended the commands or, where the base is at fault, the branch
-        mirror, commit = Mirror(app.home.folder(project.id).mirror), base.commit
-        if unsettled:
-            commit = await upstream.follow(upstream.upstream_of(project.source), mirror, task.base_branch)
-        base = (await bases.survey(mirror, project, commit)).base
-
-    with app.changing(task.id) as (tx, task):
-        if task.state != "blocked" and task.waiting_for in (None, "approval", "question", "dependency"):
-            raise UsageError(f"{task.id} has nothing to resume: {_standing(task)}")
-        if task.waiting_for == "budget" and budgets.exhausted(tx, tx.get(RunRow, task.run_id or "")):
-            raise StillPaused(task.waiting_note)
-        if model:
-            tx.update(tx.get(Session, task.session_id), models=ModelChoice(default=model))
-        if base.commit != before.commit:
-            stacking.move_to_base(tx, task, base)
-        bases.register(tx, base, task.session_id)
-        for run in runs.unfinished(tx, task.id):
-            tx.update(run, auto_resumes=0, base_id=base.id)
-        tx.update(task, base_id=base.id)
-        if task.run_id is None:
-            tx.update(lifecycle.move(tx, task, "todo", by=app.person), waiting_for=None)
-            tx.wakes = True
-        else:
-            _continue(tx, app, task, tx.get(RunRow, task.run_id), base if base.recipe != before.recipe else None)
-
-
-def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base | None) -> None:
-    source = Source.of(run, app.person)
-    if new_base:
-        lifecycle.tell_developer(tx, task, briefs.after_new_commands(new_base.recipe))
-    if task.failure and run.role == names.GATES and messages.queued(tx, task.id):
-        lifecycle.tell_developer(tx, task, briefs.after_block(task.failure.reason))
-        lifecycle.reopen(tx, task, by=app.person)
-        return
-    if new_base and run.role == names.GATES:  # what it found was found with the old commands
-        committed = [event.commit for event in log.of_run(tx, run.id) if isinstance(event, ev.Committed)]
-        lifecycle.start_gates(tx, task, commit=committed[0] if committed else None)
-        return
-    if task.failure and task.failure.origin != "infra" and run.role == names.DEVELOPER:
-        tx.emit(source, ev.Told(briefs.after_block(task.failure.reason), "server"))
-        tx.update(task, rounds=0)
-    elif run.waiting_for == "resume":
-        tx.emit(source, ev.TurnResumed(automatic=False))
-    if task.state == "blocked":
-        lifecycle.move(tx, task, "in_progress" if run.role == names.DEVELOPER else "awaiting_qa", by=app.person)
-    runs.wake(tx, run, app.person)
-
-
-def _standing(task: Task) -> str:
-    if task.waiting_for == "dependency":
-        return task.waiting_note
-    if task.waiting_for:
-        return f"it waits for your decision on {task.waiting_note}. See `mutirao approvals`."
-    return f"it is {task.state}." + (" Run `mutirao work` to move it on." if task.state in WORKING else "")
-
-
-async def revise(app: App, name: str, text: str) -> Task:
-    """A person's review: a message that takes the task from the gates at once, or sets it going again."""
-    task, _ = say(app, name, text)
-    with app.changing(task.id) as (tx, task):
-        if task.state in ("awaiting_qa", "awaiting_secops"):
-            lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=app.person)
-            return task
-    if task.state == "blocked" or task.waiting_for in ("stop", "resume"):
-        await _resume_task(app, task, None)
-    return task
-
-
-def say(app: App, name: str, text: str) -> tuple[Task, Message]:
-    """The developer gets the message before its next model call. A finished branch goes back to it."""
-    text = checked_text(text, "message")
-    with app.changing(name) as (tx, task):
-        if task.state in FINISHED:
-            raise UsageError(f"{task.id} is {task.state}, so nobody would read that.")
-        _refuse_during_merge(tx, app, task)
-        message = messages.enqueue(tx, task, app.person, text)
-        if task.state == "awaiting_user":
-            lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=app.person)
-        return tx.get(Task, task.id), message
-
-
-def unsay(app: App, name: str) -> Message:
-    with app.db.write() as tx:
-        found = tx.select(Message, starts_with(message_table.c.id, storable(name)), limit=2) if name else []
-        if len(found) != 1:
-            raise UsageError(f"No one waiting message is named {name!r}. It may have been delivered already.")
-        message = found[0]
-        if message.sender != app.person:
-            raise UsageError("Only its sender can cancel a message.")
-        tx.delete(message)
-        tx.emit(Source.of(tx.get(Task, message.task_id), app.person), ev.MessageCancelled(message.id))
-    return message
 
 
 def waive(app: App, name: str, finding_id: str) -> Task:

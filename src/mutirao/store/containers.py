@@ -9,7 +9,6 @@ from mutirao.store.rows import Container
 from mutirao.store.tables import containers
 from mutirao.store.transaction import Source, Transaction
 
-_STATE = sa.select(containers.c.state).where(containers.c.project_id == sa.bindparam("project"))
 _EVENTS = {
     "provisioning": ev.ContainerProvisioning,
     "running": ev.ContainerRunning,
@@ -18,9 +17,16 @@ _EVENTS = {
 }
 
 
-def is_running(tx: Transaction, project_id: str) -> bool:
+def running_in(project_id: sa.ColumnElement[str]) -> sa.Exists:
     """The one predicate behind both claiming a task and running a command."""
-    return tx.execute(_STATE, {"project": project_id}).scalar() == "running"
+    return sa.exists().where(containers.c.project_id == project_id, containers.c.state == "running")
+
+
+_IS_RUNNING = sa.select(running_in(sa.bindparam("project")))
+
+
+def is_running(tx: Transaction, project_id: str) -> bool:
+    return bool(tx.execute(_IS_RUNNING, {"project": project_id}).scalar())
 
 
 def register(tx: Transaction, source: Source, backend: str, change: ContainerState | Failure) -> None:

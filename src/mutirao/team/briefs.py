@@ -44,7 +44,7 @@ def _task(task: Task, needs: Sequence[Task]) -> str:
     if task.criteria:
         sections.append("Acceptance criteria:\n" + "\n".join(f"{n}. {text}" for n, text in enumerate(task.criteria, 1)))
     if task.notes:
-        sections.append(f"The person later added:\n{bullets(task.notes)}")
+        sections.append(f"Added later:\n{bullets(task.notes)}")
     if needs:
         sections.append(
             f"It builds on these finished tasks, whose commits are already in /workspace:\n{_titles(needs)}"
@@ -68,7 +68,7 @@ def for_reviewer(
     assert evidence.check
     facts = [f"On the base commit, {baseline}.", f"With the change, {evidence.check.summary}."]
     if cross := evidence.cross_runs:
-        facts.append(f"Cross runs: {cross.new_tests}; {cross.old_tests}.")
+        facts.append(f"Cross runs: {'; '.join(filter(None, (cross.new_tests, cross.old_tests)))}.")
     facts += [f"FLAG: {flag}" for flag in evidence.flags] or ["The diff raised no flag about tests, checks or CI."]
     facts += [f"Note: {notice}." for notice in evidence.notices]
     if evidence.unchecked:
@@ -107,7 +107,7 @@ def after_review(reviews: Sequence[Review], notes: Sequence[str]) -> str:
         if review.suggestions:
             sections.append(f"Optional suggestions:\n{bullets(review.suggestions)}")
     if notes:
-        sections.append(f"The person has said:\n{bullets(notes)}")
+        sections.append(f"Added to the task later:\n{bullets(notes)}")
     return "\n\n".join([*sections, f"{_AGAIN} If a finding is mistaken, give your evidence in that summary."])
 
 
@@ -145,6 +145,10 @@ def after_conflict(paths: Sequence[str]) -> str:
         f"These files have conflicts to resolve:\n{bullets(paths)}\n\n"
         f"Keep the intent of both sides, and remove the markers. {_AGAIN}"
     )
+
+
+def dependency_dropped(need: Task) -> str:
+    return f'"{need.title}", which this task was to build on, was closed and adds nothing to the code.'
 
 
 def after_block(reason: str) -> str:

@@ -55,17 +55,20 @@ async def try_commit(workspace: Workspace, on_behalf_of: str | None = None) -> C
 
 
 async def judge_commit(
-    team: Team, run: Run, base: Base, commit: str, start: str, on_behalf_of: str | None = None
+    team: Team, run: Run, base: Base, commit: str, start: str, *, merging: str | None = None
 ) -> CheckResult:
-    """Judge what `commit` adds to `start`. Only a test that fails on `start` itself is excused."""
+    """Judge what `commit` adds to `start`. Only a test that fails on `start` itself is excused.
+
+    `merging` names the gated commit that `commit` merges in.
+    """
     if not base.recipe.check:
         return NO_CHECK
-    gated = commit if on_behalf_of else start  # a merge holds nothing but gated work
-    tried = await try_commit(await team.copy(run, base, commit, gated), on_behalf_of)
+    gated = commit if merging else start  # a merge holds nothing but gated work
+    tried = await try_commit(await team.copy(run, base, commit, gated), merging)
     with run.db.read() as tx:
         baseline = stored.run if (stored := tx.find(Baseline, base.id)) else None
     if checks.failing(tried) and (start != base.commit or baseline is None):
-        baseline = await try_commit(await team.copy(run, base, start, start), on_behalf_of or commit)
+        baseline = await try_commit(await team.copy(run, base, start, start), merging or commit)
     result = checks.judge(tried, baseline, base.recipe.check)
     if result.outcome == "pass" and not result.still_failing:
         key = await _tree_key(run, base, commit)

@@ -26,7 +26,7 @@ async def cross_run(team: Team, run: Run, base: Base, start: str, commit: str, o
         return checks.judge(tried, excused, base.recipe.check)
 
     if not tests:
-        return CrossRuns(new_tests="the change adds or edits no test file", old_tests="no test file was changed")
+        return CrossRuns(new_tests="the change adds or edits no test file", old_tests="")
     if len(tests) == len(changed):
         new_tests = "only test files changed"
     elif (result := await check(start, commit)).outcome == "pass":

@@ -30,6 +30,8 @@ async def develop(team: Team, run: Run) -> None:
         await stacking.stack_new(run)
     while True:
         workspace = await team.desk(run)
+        if not run.journal.history:
+            workspace.warm()
         report = await play(team, workspace)
         if report.tool == "report_done":
             await workspace.ensure_tree()

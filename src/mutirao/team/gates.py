@@ -226,7 +226,8 @@ class Cycle:
             pushes = [event.action for event in log.of_task(tx, self.task.id, ev.ActionCreated)]
             ours = {action.details["commit"] for action in pushes if action.type == "git_push"}
         with performing(self.run, "publish", Action("git_push", self.task.branch, details)):
-            await upstream.publish(upstream.upstream_of(source), self.mirror, self.task.branch, commit, ours)
+            target = upstream.upstream_of(source)
+            await upstream.publish(target, self.mirror, self.task.branch, commit, self.task.stacked_on, ours)
         with self.run.transaction() as tx:
             task = tx.update(self.run.task(tx), published=commit, ready_at=time.time())
             tx.emit(self.run.source, ev.Published(task.branch, commit))

@@ -7,7 +7,7 @@ from mutirao.store import dependencies, log, messages, runs
 from mutirao.store.rows import Developer, MergeQueue, RunRow, Task
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import names
+from mutirao.team import briefs, names
 
 MAX_ROUNDS = 3
 MAX_BLOCKED_IN_A_ROW = 3
@@ -52,6 +52,7 @@ def _move(tx: Transaction, task: Task, state: TaskState, note: str, by: str | No
     for dependent in dependents:
         if state == "closed":  # they go on without it, and still need what it needed
             dependencies.remove(tx, dependent.id, task.id)
+            tx.update(dependent, notes=(*dependent.notes, briefs.dependency_dropped(task)))
             dependencies.add(tx, dependent.id, inherited)
         if dependent.waiting_for == "dependency" and not tx.get(Task, dependent.id).unmet:
             runs.wake(tx, tx.get(RunRow, dependent.run_id or ""))

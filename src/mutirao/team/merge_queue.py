@@ -57,9 +57,9 @@ class Applicant:
                 runs.move(tx, tx.update(self.run.row, lane=names.QUEUE_LANE, state="ready"), "ready")
             raise Suspended
         queue = await self._queue()
-        trial = await self._try(queue.head)
-        if trial.failure:
-            trial = await self._try(queue.head)  # a flaky test should not tie two tasks together
+        trial = await self._try(queue.head, since=self.task.start)
+        if trial.failure:  # a flaky test should not tie two tasks together
+            trial = await self._try(queue.head, since=self.task.start)
         if trial.commit:
             await self.mirror.keep("queue", trial.commit)
             return Place(queue, trial.commit)
@@ -110,8 +110,9 @@ class Applicant:
         )
         return [(row.id, row.published) for row in tx.execute(query.order_by(tasks.c.ready_at))]
 
-    async def _try(self, onto: str) -> Trial:
-        merge = await self.mirror.merge(onto, self.commit)
+    async def _try(self, onto: str, since: str | None = None) -> Trial:
+        """Given `since`, git need not walk the whole queue to find where the task began."""
+        merge = await self.mirror.merge(onto, self.commit, since=since)
         if merge.conflicts:
             return Trial(None, conflicts=tuple(merge.conflicts))
         commit = await self.mirror.commit(merge.tree, [onto, self.commit], self.task.id, self.run.row.created_at)
@@ -120,7 +121,7 @@ class Applicant:
 
     async def _judge(self, merge: str, onto: str) -> CheckResult:
         known = await checking.known_pass(self.run, self.base, merge)
-        return known or await checking.judge_commit(self.team, self.run, self.base, merge, onto, self.commit)
+        return known or await checking.judge_commit(self.team, self.run, self.base, merge, onto, merging=self.commit)
 
     async def _rebuild_on_rivals(self, queue: MergeQueue, trial: Trial) -> None:
         chain = await self.mirror.first_parents(queue.base, queue.head)

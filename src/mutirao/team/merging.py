@@ -1,7 +1,9 @@
-"""Landing a gated commit. Only a person's command comes here: the engine never does."""
+"""Landing gated commits. Only a person's command comes here: the engine never does."""
 
 import time
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 
 from mutirao.actions.proposals import performing
 from mutirao.core import events as ev
@@ -10,7 +12,7 @@ from mutirao.core.text import listing
 from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
 from mutirao.store import runs
-from mutirao.store.rows import Base, RunRow, Task
+from mutirao.store.rows import Base, Project, RunRow, Task
 from mutirao.store.runs import Run
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
@@ -19,88 +21,120 @@ from mutirao.team.team import Team
 
 
 def in_progress(tx: Transaction, project_id: str) -> list[RunRow]:
-    ours = run_table.c.project_id == project_id, run_table.c.lane == names.MERGE
+    ours = run_table.c.project_id == project_id, run_table.c.role == names.MERGE
     return tx.select(RunRow, run_table.c.state == "running", *ours)
 
 
 def begin(tx: Transaction, task: Task) -> RunRow:
-    """The caller holds the project's merge lock, so any other merge run is one whose command died."""
-    for abandoned in in_progress(tx, task.project_id):
-        runs.finish(tx, abandoned)
-    row = lifecycle.colleague(lifecycle.developer_run(tx, task), names.MERGE, lane=names.MERGE)
+    row = lifecycle.colleague(lifecycle.developer_run(tx, task), names.MERGE, lane=f"merge of {task.id}")
     return tx.insert(replace(row, state="running"))
 
 
-async def merge(team: Team, row: RunRow, task: Task, person: str) -> Task:
-    """Return the task: merged, or back with its developer."""
-    try:
-        await Landing(team, Run(team.db, row, attended_by=person), task).attempt()
-    finally:
-        await team.release(row.id, ended=True)
-        with team.db.write() as tx:
-            runs.finish(tx, row)
-            task = tx.get(Task, task.id)
-    return task
+def end_all(tx: Transaction, project_id: str) -> None:
+    """For the holder of the project's merge lock: its own runs, and those of a command that died."""
+    for row in in_progress(tx, project_id):
+        runs.finish(tx, row)
 
 
-class Landing:
-    def __init__(self, team: Team, run: Run, task: Task) -> None:
+@dataclass(frozen=True)
+class Merge:
+    run: Run
+    task: Task
+    result: str
+    note: str
+
+
+class Train:
+    """Merges into one branch. Those that need no check wait in the mirror, and then land in one move."""
+
+    def __init__(self, team: Team, project: Project, branch: str, settled: Callable[[str], Awaitable[None]]) -> None:
+        """`settled` is given each task's id once it has been merged or sent back."""
+        self.team, self.project, self.branch, self._settled = team, project, branch, settled
+        self.mirror, self.upstream = (
+            Mirror(team.db.home.folder(project.id).mirror),
+            upstream.upstream_of(project.source),
+        )
+        self.aboard: dict[str, Merge] = {}
+        self._tip = self._head = ""  # the branch as it is, and as it will be
+        self._base: Base | None = None  # has today's commands
+
+    async def add(self, run: Run, task: Task) -> None:
         assert task.published
-        self.team, self.run, self.task, self.commit = team, run, task, task.published
-        self.mirror, self.upstream = Mirror(run.folder.mirror), upstream.upstream_of(run.project.source)
+        if not self.aboard:
+            self._tip = self._head = await upstream.follow(self.upstream, self.mirror, self.branch)
+        if await self.mirror.contains(self._tip, task.published):  # merged by hand, or by a command that then died
+            await self._record(Merge(run, task, self._tip, f"{self.branch} already had it"))
+        elif self._head == task.start:
+            self._board(Merge(run, task, task.published, ""))
+        else:
+            await self._merge(run, task, task.published)
 
-    async def attempt(self) -> None:
-        branch = self.task.base_branch
-        tip = await upstream.follow(self.upstream, self.mirror, branch)
-        if await self.mirror.contains(tip, self.commit):  # merged by hand, or by a command that then died
-            self._record(tip, f"{branch} already had it")
+    async def land(self) -> None:
+        if not self.aboard:
             return
-        result, note = self.commit, ""
-        if tip != self.task.start:
-            if (merged := await self._merge_with(tip)) is None:
-                return
-            result, note = merged
-        with performing(self.run, "merge", Action("merge", branch, {"commit": self.commit, "result": result})):
-            await self.upstream.land(self.mirror, branch, result, tip)
-        self._record(result, note)
+        with ExitStack() as actions:
+            for merge in self.aboard.values():
+                details = {"commit": merge.task.published or "", "result": merge.result}
+                actions.enter_context(performing(merge.run, "merge", Action("merge", self.branch, details)))
+            await self.mirror.keep(f"bases/{self._head}", self._head)
+            await self.upstream.land(self.mirror, self.branch, self._head, self._tip)
+        for merge in self.aboard.values():
+            await self._record(merge)
+        self.aboard, self._tip = {}, self._head
 
-    def _record(self, result: str, note: str) -> None:
-        with self.run.transaction() as tx:
-            note = f"{self.task.base_branch} is at {result[:12]}" + (f"; {note}" if note else "")
-            lifecycle.move(tx, self.task, "merged", note, by=self.run.attended_by)
+    def _board(self, merge: Merge) -> None:
+        self.aboard[merge.task.id], self._head = merge, merge.result
 
-    async def _merge_with(self, tip: str) -> tuple[str, str] | None:
-        """A checked merge commit and a word on it, or None once the task has been sent back."""
-        task, branch = self.task, self.task.base_branch
-        base = (await bases.survey(self.mirror, self.run.project, tip)).base  # with today's commands
-        merge = await self.mirror.merge(tip, self.commit, since=task.start)
+    async def _record(self, merge: Merge) -> None:
+        note = f"{self.branch} is at {merge.result[:12]}" + (f"; {merge.note}" if merge.note else "")
+        with merge.run.transaction() as tx:
+            lifecycle.move(tx, merge.task, "merged", note, by=merge.run.attended_by)
+        await self._settled(merge.task.id)
+
+    async def _merge(self, run: Run, task: Task, commit: str) -> None:
+        branch, head = self.branch, self._head
+        merge = await self.mirror.merge(head, commit, since=task.start)
         if merge.conflicts:
             reason = f"it conflicts with {branch} in {listing(merge.conflicts)}"
-            await self._send_back(base, merge.tree, reason, briefs.after_conflict(merge.conflicts))
-            return None
-        if merge.tree == await self.mirror.tree_of(tip):
-            return tip, f"{branch} already had its change"
+            await self._send_back(run, task, merge.tree, reason, briefs.after_conflict(merge.conflicts))
+            return
+        if merge.tree == await self.mirror.tree_of(head):
+            self._board(Merge(run, task, head, f"{branch} already had its change"))
+            return
         # Where the base was rewritten, a second parent would bring its dropped commits back.
-        parents = [tip, self.commit] if await self.mirror.contains(tip, task.stacked_on[0]) else [tip]
-        commit = await self.mirror.commit(merge.tree, parents, f"Merge {task.branch}\n\n{task.title}\n", time.time())
+        parents = [head, commit] if await self.mirror.contains(self._tip, task.stacked_on[0]) else [head]
+        result = await self.mirror.commit(merge.tree, parents, f"Merge {task.branch}\n\n{task.title}\n", time.time())
+        if known := await checking.known_pass(run, self._base or await self._survey(), result):
+            self._board(Merge(run, task, result, f"the same files had been checked: {known.summary}"))
+            return
+        await self.land()  # what is ready need not wait for a check
+        base = await self._survey()
         if not base.recipe.check:
-            return commit, f"{branch} had moved, and there is no check to run on the merge"
-        if known := await checking.known_pass(self.run, base, commit):
-            return commit, f"those very files had been checked: {known.summary}"
-        check = await checking.judge_commit(self.team, self.run, base, commit, tip, on_behalf_of=commit)
-        self.run.record(ev.Checked(commit, check))
+            self._board(Merge(run, task, result, f"{branch} had moved, and there is no check to run on the merge"))
+            return
+        try:
+            check = await checking.judge_commit(self.team, run, base, result, head, merging=result)
+        finally:
+            await self.team.release(run.id, ended=True)
+        run.record(ev.Checked(result, check))
         if check.outcome == "pass":
-            return commit, f"{branch} had moved, so the merge was checked again"
-        reason = f"merged with {branch}, {check.summary}"
-        await self._send_back(base, merge.tree, reason, briefs.after_check(base.recipe.check, check))
-        return None
+            self._board(Merge(run, task, result, f"{branch} had moved, so the merge was checked again"))
+        else:
+            reason = f"merged with {branch}, {check.summary}"
+            await self._send_back(run, task, merge.tree, reason, briefs.after_check(base.recipe.check, check))
 
-    async def _send_back(self, base: Base, tree: str, reason: str, correction: str) -> None:
+    async def _survey(self) -> Base:
+        self._base = (await bases.survey(self.mirror, self.project, self._head)).base
+        return self._base
+
+    async def _send_back(self, run: Run, task: Task, tree: str, reason: str, correction: str) -> None:
         """Restart the task's tree from its change applied to the new base."""
-        commit = await self.mirror.commit(tree, [base.commit], f"Unfinished: {self.task.title}", time.time())
-        await self.mirror.keep(f"tasks/{self.task.id}", commit)
-        with self.run.transaction() as tx:
-            task = stacking.move_to_base(tx, self.task, base)
+        await self.land()
+        base = await self._survey()
+        commit = await self.mirror.commit(tree, [base.commit], f"Unfinished: {task.title}", time.time())
+        await self.mirror.keep(f"tasks/{task.id}", commit)
+        with run.transaction() as tx:
+            task = stacking.move_to_base(tx, task, base)
             tx.update(task, start=base.commit, stacked_on=(base.commit,), commit=commit, evidence=None)
-            rebuilt = briefs.after_rebuild(task.base_branch, [])
-            lifecycle.send_back(tx, self.run.row, reason, f"{rebuilt}\n\n{correction}")
+            lifecycle.send_back(tx, run.row, reason, f"{briefs.after_rebuild(self.branch, [])}\n\n{correction}")
+        await self._settled(task.id)

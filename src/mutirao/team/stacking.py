@@ -24,10 +24,10 @@ def is_current(tx: Transaction, task: Task) -> bool:
 
 
 def move_to_base(tx: Transaction, task: Task, base: Base) -> Task:
-    """Give the task a newer base, which already holds whatever has been merged."""
-    base = bases.register(tx, base, task.session_id)
+    """Give the task other commands, or a newer commit, which then already holds whatever has been merged."""
+    base, before = bases.register(tx, base, task.session_id), tx.get(Base, task.base_id)
     for need in dependencies.needs(tx, task.id):
-        if need.state == "merged":
+        if need.state == "merged" and base.commit != before.commit:
             dependencies.remove(tx, task.id, need.id)
     for run in runs.unfinished(tx, task.id):
         tx.update(run, base_id=base.id)

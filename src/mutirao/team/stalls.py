@@ -44,5 +44,5 @@ def _cause(tx: Transaction, project: Project) -> str:
     needed = sa.exists().where(dependencies.c.needs_id == tasks.c.id)
     if roots := tx.select(Task, ours, stuck, needed, order="created_at", limit=20):
         causes = listing(f"{task.id} ({task.waiting_for or task.state})" for task in roots)
-        return f"{waiting} until these go on: {causes}."
+        return f"{waiting} before you deal with {causes}."
     return f"{waiting}: the base's setup waits for a decision."

@@ -1,0 +1,52 @@
+"""A person's words to the agent that has a task."""
+
+from mutirao.core import events as ev
+from mutirao.core.errors import UsageError
+from mutirao.core.states import FINISHED
+from mutirao.core.text import storable
+from mutirao.service.app import App, checked_text, starts_with
+from mutirao.service.resuming import resume_task
+from mutirao.service.steering import refuse_during_merge
+from mutirao.store import messages
+from mutirao.store.rows import Message, Task
+from mutirao.store.tables import messages as message_table
+from mutirao.store.transaction import Source
+from mutirao.team import lifecycle
+
+
+async def revise(app: App, name: str, text: str) -> Task:
+    """A person's review: a message that takes the task from the gates at once, or sets it going again."""
+    task, _ = say(app, name, text)
+    with app.changing(task.id) as (tx, task):
+        if task.state in ("awaiting_qa", "awaiting_secops"):
+            lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=app.person)
+            return task
+    if task.state == "blocked" or task.waiting_for in ("stop", "resume"):
+        await resume_task(app, task, None)
+    return task
+
+
+def say(app: App, name: str, text: str) -> tuple[Task, Message]:
+    """The developer gets the message before its next model call. A finished branch goes back to it."""
+    text = checked_text(text, "message")
+    with app.changing(name) as (tx, task):
+        if task.state in FINISHED:
+            raise UsageError(f"{task.id} is {task.state}, so nobody would read that.")
+        refuse_during_merge(tx, app, task)
+        message = messages.enqueue(tx, task, app.person, text)
+        if task.state == "awaiting_user":
+            lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=app.person)
+        return tx.get(Task, task.id), message
+
+
+def unsay(app: App, name: str) -> Message:
+    with app.db.write() as tx:
+        found = tx.select(Message, starts_with(message_table.c.id, storable(name)), limit=2) if name else []
+        if len(found) != 1:
+            raise UsageError(f"No one waiting message is named {name!r}. It may have been delivered already.")
+        message = found[0]
+        if message.sender != app.person:
+            raise UsageError("Only its sender can cancel a message.")
+        tx.delete(message)
+        tx.emit(Source.of(tx.get(Task, message.task_id), app.person), ev.MessageCancelled(message.id))
+    return message
