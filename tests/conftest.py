@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 from support.harness import Mutirao, Repo
+from support.ideas import Founder, script_team
 from support.model import ScriptedServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -27,3 +28,9 @@ def mutirao(tmp_path, repo, model):
     harness.close()
     log = harness.home / "engine.log"
     assert not log.exists(), log.read_text()
+
+
+@pytest.fixture
+def founder(mutirao, model):
+    script_team(model)
+    return Founder(mutirao)

@@ -80,14 +80,14 @@ def test_no_task_is_claimed_without_a_container_and_its_start_wakes_the_develope
     mutirao("container", "stop")
     released.set()
 
-    assert (engine.wait().code, follower.wait().code) == (0, 3)
+    assert (engine.wait().code, follower.wait().code) == (3, 3)
     task = mutirao.work(expect=3)
     assert (task["state"], task["agent"], task["waiting_for"]) == ("todo", None, "container")
     assert task["next"] == "mutirao container start"
 
     assert "mutirao work" in mutirao("container", "start").out
 
-    assert mutirao.work(expect=3)["state"] == "awaiting_user"
+    assert mutirao.work()["state"] == "awaiting_user"
     idling = mutirao.events("dev.idle", "dev.blocked_by_container")
     assert [(event["actor"], event["type"]) for event in idling] == [
         ("dev-1", "dev.blocked_by_container"),

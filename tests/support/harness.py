@@ -48,6 +48,12 @@ class Repo:
         if files is not None:
             self.commit(files)
 
+    @classmethod
+    def existing(cls, path):
+        repo = cls.__new__(cls)
+        repo.path = path
+        return repo
+
     def git(self, *arguments):
         identity = {f"GIT_{who}_{field}": "test" for who in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, **identity}

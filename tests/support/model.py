@@ -8,6 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+_ROLE_BY_TOOL = {
+    "report_done": "developer",
+    "record_brief": "creative",
+    "record_stories": "product-owner",
+    "record_modules": "architect",
+    "open_infra_pr": "infra-lead",
+    "submit_workflow": "infra-workflows",
+    "record_tasks": "dev-lead",
+}
+
 
 @dataclass
 class Call:
@@ -69,8 +79,9 @@ class Request:
 
     @property
     def role(self):
-        if any(tool["function"]["name"] == "report_done" for tool in self.body["tools"]):
-            return "developer"
+        for tool in self.body["tools"]:
+            if role := _ROLE_BY_TOOL.get(tool["function"]["name"]):
+                return role
         return "specialist" if "You review performance" in self.messages[0]["content"] else "qa"
 
     @property

@@ -1,7 +1,8 @@
 """What setup leaves behind, prepared once and then copied into each tree.
 
 Setup runs with the open network, and any secrets, on the base commit alone. A commit that changes what
-setup depends on gets it run again on top of that, with only the hosts that it used there.
+setup depends on gets it run again on top of that, with only the hosts that it used there. A setup that
+an agent proposed gets no secret, and asks for each host.
 """
 
 import os
@@ -22,43 +23,79 @@ from mutirao.store.rows import Approval, Base
 from mutirao.store.runs import Run
 from mutirao.store.tables import approvals
 
+_FOR_SETUP = "for setup"
+
 
 def is_ready(run: Run, base: Base) -> bool:
-    return not base.recipe.setup or (run.folder.prepared / base.dependencies).exists()
+    return not base.recipe.setup or (not base.bare and (run.folder.prepared / base.dependencies).exists())
 
 
 async def on_base(run: Run, base: Base) -> Tree | None:
     recipe = base.recipe
-    if not recipe.setup:
+    if not recipe.setup or base.bare:
         return None
-    prepared = Tree(run.folder.prepared / base.dependencies, Mirror(run.folder.mirror))
+    prepared = _tree(run, base)
     if not prepared.exists():
         if missing := [name for name in recipe.setup_secrets if not os.environ.get(name)]:
             reason = f"Setup needs {listing(missing)} in the engine's environment."
             raise Failed("infra", reason, "Set that, then resume.")
-        secrets = {name: os.environ[name] for name in recipe.setup_secrets}
-        with performing(run, "base-setup", Action("terminal", recipe.setup)):
-            async with _drafting(prepared, base.commit, None) as draft:
-                await _set_up(draft, base, base.commit, Network(run, any_name=True), secrets)
+        await _prepare(run, base, prepared, base.commit, None, _approved_hosts(run, everyones=False))
     return prepared
 
 
 async def for_commit(run: Run, base: Base, commit: str, gated: str) -> Tree | None:
     """`gated` is the latest commit beneath `commit` that no agent can still be shaping."""
-    prepared = await on_base(run, base)
+    prepared = await (_without_base(run, base, commit, gated) if base.bare else on_base(run, base))
     if prepared is None or not (changed := await _inputs_changed(prepared, base, prepared.setup.commit, commit)):
         return prepared
     # Setup runs a commit's own code, so what an unjudged commit prepared serves no other commit.
     unjudged = bool(await _inputs_changed(prepared, base, gated, commit))
-    source, key = (commit, commit[:20]) if unjudged else (gated, fingerprint(changed))
-    updated = Tree(prepared.folder.with_name(f"{base.dependencies}-{key}"), prepared.mirror)
+    source, key = (commit, commit[:20]) if unjudged else (gated, fingerprint(prepared.folder.name, changed))
+    updated = _tree(run, base, key)
     if not updated.exists():
-        network = Network(run, hosts=[*prepared.setup.hosts, *_approved_hosts(run, everyones=not unjudged)])
-        with performing(run, "setup", Action("terminal", base.recipe.setup)):
-            async with _drafting(updated, source, prepared) as draft:
-                await _set_up(draft, base, source, network, {})
+        hosts = [*prepared.setup.hosts, *_approved_hosts(run, everyones=not unjudged)]
+        await _prepare(run, base, updated, source, prepared, hosts)
     os.utime(updated.folder)  # it is kept for as long as it keeps being used
     return updated
+
+
+async def _without_base(run: Run, base: Base, commit: str, gated: str) -> Tree | None:
+    """The first commit to have the files that setup needs stands in for a base that lacks them."""
+    if not base.recipe.setup or commit == base.commit:
+        return None
+    unjudged = gated == base.commit or run.row.task_id == run.project.settings.commands_need
+    changed = await Mirror(run.folder.mirror).changed_entries(base.commit, gated)
+    manifests = {path: entry.blob for path, entry in changed.items() if is_manifest(path, base.recipe.setup)}
+    prepared = _tree(run, base, commit[:20] if unjudged else fingerprint(manifests))
+    if not prepared.exists():
+        hosts = _approved_hosts(run, everyones=not unjudged)
+        await _prepare(run, base, prepared, commit if unjudged else gated, None, hosts)
+    os.utime(prepared.folder)
+    return prepared
+
+
+def _tree(run: Run, base: Base, *key: str) -> Tree:
+    return Tree(run.folder.prepared / "-".join((base.dependencies, *key)), Mirror(run.folder.mirror))
+
+
+async def _prepare(run: Run, base: Base, result: Tree, commit: str, earlier: Tree | None, hosts: list[str]) -> None:
+    recipe = base.recipe
+    trusted = earlier is None and not base.bare and not recipe.asks_for_hosts
+    secrets = {name: os.environ[name] for name in recipe.setup_secrets} if trusted else {}
+    while True:
+        network = Network(run, hosts=hosts, any_name=trusted)
+        try:
+            with performing(run, "setup" if earlier else "base-setup", Action("terminal", recipe.setup)):
+                async with _drafting(result, commit, earlier) as draft:
+                    await _set_up(draft, base, commit, network, secrets)
+            return
+        except sandboxes.CommandFailed:
+            # A person's own command approves whatever it asks, and these are hosts that they have not seen.
+            if not (recipe.asks_for_hosts and network.wanted) or run.attended_by:
+                raise
+        wanted = " ".join(sorted(network.wanted))
+        with performing(run, f"hosts:{wanted}", Action("network", wanted, {_FOR_SETUP: recipe.setup})):
+            hosts = [*hosts, *network.wanted]
 
 
 async def _inputs_changed(prepared: Tree, base: Base, old: str, new: str) -> dict[str, str]:
@@ -78,11 +115,16 @@ async def _inputs_changed(prepared: Tree, base: Base, old: str, new: str) -> dic
 
 
 def _approved_hosts(run: Run, *, everyones: bool) -> list[str]:
-    """Hosts that a person opened to a developer, whose dependency the gates must then be able to install."""
-    whose = approvals.c.project_id == run.project.id if everyones else approvals.c.task_id == run.row.task_id
+    """Hosts that a person opened to setup, or to a developer whose dependency the gates must then install."""
     with run.db.read() as tx:
-        granted = [approval.action for approval in tx.select(Approval, whose, approvals.c.state == "approved")]
-    return [host for action in granted if action and action.type == "network" for host in action.subject.split()]
+        granted = tx.select(Approval, approvals.c.project_id == run.project.id, approvals.c.state == "approved")
+    return [
+        host
+        for approval in granted
+        if (action := approval.action) and action.type == "network"
+        if everyones or _FOR_SETUP in action.details or (approval.task_id and approval.task_id == run.row.task_id)
+        for host in action.subject.split()
+    ]
 
 
 @asynccontextmanager

@@ -15,6 +15,7 @@ class Network:
         self.run = run  # replaced when a sandbox outlives a wait
         self._hosts, self._any_name = frozenset(hosts), any_name
         self.unreachable: set[str] = set()  # allowed hosts that did not answer
+        self.wanted: set[str] = set()  # refused hosts that a person could open
         self._decisions: dict[str, Decision] = {}
 
     def egress(self) -> Egress:
@@ -29,6 +30,8 @@ class Network:
             raise OverflowError("too many hosts")
         self.run.record(ev.NetworkDecided(target, decision.verdict == "allow", decision.rule))
         self._decisions[target] = decision
+        if decision.verdict == "ask":
+            self.wanted.add(target)
 
     def take(self) -> dict[str, Decision]:
         """The decisions since they were last taken."""

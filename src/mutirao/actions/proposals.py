@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
 from mutirao.core.actions import Action, Decision
 from mutirao.core.errors import Failed
+from mutirao.core.forms import Question
 from mutirao.core.journal import STEP
 from mutirao.core.policy import Autonomy, Context, decide
 from mutirao.core.text import one_line
@@ -58,7 +60,7 @@ def authorize(run: Run, key: str, action: Action, *starting: ev.Event) -> str:
         if decision.verdict == "allow":
             tx.emit(run.source, *starting)
         elif decision.verdict == "ask":
-            request(tx, run, action_id, action, decision.rule, decision.always)
+            _request(tx, run, action_id, action, decision.rule, always=decision.always)
             runs.park(tx, run.row, "approval", action_id)
     if decision.verdict == "ask":
         raise Suspended
@@ -87,9 +89,15 @@ def perform_by_hand(tx: Transaction, source: Source, folder: ProjectFolder, acti
     tx.emit(source, ev.ActionExecuted(action_id, ok=True))
 
 
-def request(
-    tx: Transaction, run: Run, request_id: str, action: Action | None, reason: str, always: tuple[str, ...] = ()
-) -> None:
+def ask(tx: Transaction, run: Run, text: str, form: tuple[Question, ...] = ()) -> None:
+    """Park the run on a question to the person."""
+    question = ev.QuestionAsked(new_id(), text, form)
+    _request(tx, run, question.id, None, text, form=form)
+    tx.emit(run.source, question)
+    runs.park(tx, run.row, "question", question.id)
+
+
+def _request(tx: Transaction, run: Run, request_id: str, action: Action | None, reason: str, **more: Any) -> None:
     row = run.row
     tx.insert(
         Approval(
@@ -100,7 +108,7 @@ def request(
             agent=row.agent,
             action=action,
             reason=reason,
-            always=always,
+            **more,
         )
     )
 

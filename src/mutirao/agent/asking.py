@@ -46,7 +46,7 @@ def _check_in(agent: Agent) -> None:
     run = agent.run
     with run.db.read() as tx:
         if not budgets.exhausted(tx, run.row) and not (
-            agent.role.takes_messages and messages.queued(tx, run.row.task_id)
+            agent.role.takes_messages and messages.queued(tx, run.row.handle)
         ):
             return
     with run.transaction() as tx:
@@ -74,7 +74,7 @@ def _tokens(entries: list[Entry]) -> int:
 def _handle(agent: Agent, fault: ModelFault) -> None:
     run, journal = agent.run, agent.journal
     reason = f"{agent.model.name}: {fault.message}"
-    resume = f"`mutirao resume {run.row.task_id}`"
+    resume = f"`mutirao resume {run.row.handle}`"
     if fault.kind == "overflow":
         if journal.overflowed or not journal.history:
             advice = "Shorten the task or AGENTS.md, or resume with a model that has a larger window."

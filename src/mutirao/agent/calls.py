@@ -91,7 +91,7 @@ def _record(agent: Agent, call: Call, answer: Answer, tool: Tool | None = None) 
     # Hints ride on results, so the history stays append-only and its prefix stays cached.
     if loop := find_loop([*journal.attempts[-24:], Attempt.of(call, text, answer.ok)]):
         text += loop.hint
-    if journal.sandbox_restarted:
+    if journal.sandbox_restarted and "process" in agent.tools:
         text = _RESTARTED + text
     events = list(answer.events)
     if call.id in journal.started and call.id in journal.proposals and not answer.outcome_unknown:

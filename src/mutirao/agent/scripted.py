@@ -18,7 +18,7 @@ def load_script(name: str) -> dict[str, Any]:
     for script in (files("mutirao") / "demos").iterdir():
         if script.name == f"{name}.toml":
             return tomllib.loads(script.read_text(encoding="utf-8"))
-    raise UsageError(f"There is no demo named {name!r}. Try `mutirao demo task` or `mutirao demo backlog`.")
+    raise UsageError(f"There is no demo named {name!r}. They are task, backlog and idea.")
 
 
 class ScriptedModel:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `mutirao approvals` lists it, or the start of that.")]
+Work = Annotated[str, typer.Argument(metavar="TASK|LEAD", help="The start of a task's id, or such as architect.")]
 
 
 def _recorded(app: "App", what: str) -> None:
@@ -42,7 +43,7 @@ def merge(
 def approve(
     id: Id, always: Annotated[bool, typer.Option("--always", help="Also allow the like of it from now on.")] = False
 ) -> None:
-    """Let a waiting action run."""
+    """Let a waiting action run, or approve a brief, an architecture or a plan."""
     from mutirao.service import decisions
 
     approval = decisions.approve(app := options.open_app(), id, always=always)
@@ -51,7 +52,7 @@ def approve(
 
 @commands.command()
 def deny(id: Id, reason: Annotated[str, typer.Option(help="The agent reads this.")] = "no reason given") -> None:
-    """Refuse a waiting action."""
+    """Refuse a waiting action, or send a lead's work back."""
     from mutirao.service import decisions
 
     _recorded(app := options.open_app(), f"Denied {decisions.deny(app, id, reason).id}.")
@@ -66,13 +67,14 @@ def answer(id: Id, text: str) -> None:
 
 
 @commands.command()
-def say(task: options.Task, text: str) -> None:
-    """Send a task's developer a message, which it reads before its next step."""
-    from mutirao.service import messaging
+def say(task: Work, text: str) -> None:
+    """Send a lead, or a task's developer, a message that it reads before its next step."""
+    from mutirao.service import leads, messaging
 
-    found, message = messaging.say(app := options.open_app(), task, text)
+    app = options.open_app()
+    found, message = (None, leads.say(app, task, text)) if leads.is_lead(task) else messaging.say(app, task, text)
     queued = f"Queued as {message.id}; `mutirao unsay {message.id}` cancels it."
-    if found.state == "blocked" or found.waiting_for:
+    if found and (found.state == "blocked" or found.waiting_for):
         Terminal().line(f"{queued} It is read once the task goes on; `mutirao status {found.id}` says how.")
     else:
         _recorded(app, queued)
@@ -101,14 +103,15 @@ def unsay(id: str) -> None:
 
 
 @commands.command()
-def stop(task: options.Task) -> None:
-    """Stop a task at once, with its processes. Its work is kept."""
+def stop(task: Work) -> None:
+    """Stop a task or a lead's turn at once, with its processes. Its work is kept."""
     import asyncio
 
-    from mutirao.service import steering
+    from mutirao.service import leads, steering
 
-    found = asyncio.run(steering.stop(options.open_app(), task))
-    Terminal().line(f"Stopped {found.id}. Go on with `mutirao resume {found.id}`.")
+    app = options.open_app()
+    name = leads.stop(app, task).handle if leads.is_lead(task) else asyncio.run(steering.stop(app, task)).id
+    Terminal().line(f"Stopped {name}. Go on with `mutirao resume {name}`.")
 
 
 @commands.command()
@@ -139,13 +142,16 @@ def waive(task: options.Task, finding: str) -> None:
 
 
 @commands.command()
-def close(task: options.Task) -> None:
-    """Drop a task. `mutirao diff` still shows its last commit."""
+def close(task: Annotated[str, typer.Argument(metavar="TASK|IDEA", help="An idea needs its whole id.")]) -> None:
+    """Drop a task or an idea. `mutirao diff` still shows a task's last commit."""
     import asyncio
 
-    from mutirao.service import steering
+    from mutirao.service import leads, steering
 
-    dependents = steering.dependents(app := options.open_app(), task)
+    if leads.is_idea(app := options.open_app(), task):
+        Terminal().line(f"Closed {leads.drop(app, task).id}.")
+        return
+    dependents = steering.dependents(app, task)
     closed = f"Closed {asyncio.run(steering.close(app, task)).id}."
     if dependents:
         _recorded(app, f"{closed} These go on without it, unless you close them too: {listing(dependents)}.")

@@ -1,13 +1,15 @@
 """The JSON that scripts read. Fields may be added; none is ever removed or renamed."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from mutirao.core.events import Record
-from mutirao.service.status import TaskView
+from mutirao.service.progress import IdeaView
+from mutirao.service.status import RunView, TaskView
 from mutirao.store.budgets import COUNTERS
 from mutirao.store.rows import Approval, Budget, Project
 
@@ -20,8 +22,34 @@ def _timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
 
-def status(views: list[TaskView]) -> dict[str, Any]:
-    return {"tasks": list(map(_task, views))}
+def status(views: list[TaskView], ideas: Sequence[IdeaView] = ()) -> dict[str, Any]:
+    return {"tasks": list(map(_task, views)), "ideas": list(map(idea, ideas))}
+
+
+def idea(view: IdeaView) -> dict[str, Any]:
+    return {
+        "id": view.idea.id,
+        "text": view.idea.said[0],
+        "project": view.project.source,
+        "state": view.idea.state,
+        "with": view.idea.holder,
+        "leads": [
+            {
+                **_run(lead.run),
+                "waiting_for": lead.row.waiting_for,
+                "approval": lead.approval.id if lead.approval else None,
+                "failure": lead.row.failure,
+            }
+            for lead in view.leads
+        ],
+        "offers": [{"id": offer.id, "from": offer.sender, "to": offer.target} for offer in view.offers],
+        "next": view.next_command,
+        "cost": cost(view.spent),
+    }
+
+
+def _run(run: RunView) -> dict[str, Any]:
+    return vars(run) | {"last_activity": _timestamp(run.last_activity)}
 
 
 def _task(view: TaskView) -> dict[str, Any]:
@@ -45,9 +73,10 @@ def _task(view: TaskView) -> dict[str, Any]:
         "evidence": evidence,
         "failure": task.failure,
         "cost": cost(spent),
+        "kind": task.kind,
         "reference": task.reference,
         "needs": view.needs,
-        "runs": [vars(run) | {"last_activity": _timestamp(run.last_activity)} for run in view.runs],
+        "runs": list(map(_run, view.runs)),
         "messages": [{"id": message.id, "text": message.text} for message in view.messages],
     }
 
@@ -67,6 +96,7 @@ def approval(approval: Approval) -> dict[str, Any]:
         "details": action.details if action else {},
         "rule": approval.reason if action else None,
         "always": approval.always,
+        "form": approval.form,
     }
 
 

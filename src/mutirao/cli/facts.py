@@ -4,9 +4,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mutirao.core import flow
 from mutirao.core.conversation import PlanStep
 from mutirao.core.evidence import Evidence, Review
+from mutirao.core.forms import Question
 from mutirao.core.text import count, listing, one_line
+from mutirao.service.progress import IdeaView
 from mutirao.service.status import RunView, TaskView
 from mutirao.store.rows import Approval, Budget, Task
 
@@ -26,6 +29,7 @@ _WAITS = {
     "question": "waits for an answer",
     "timer": "waits for the provider",
     "dependency": "waits for another task",
+    "plan": "waits for the plan",
 }
 _STEPS = {"pending": ("○", "dim"), "in_progress": ("●", ""), "done": ("✓", "green"), "dropped": ("✗", "dim strike")}
 
@@ -149,10 +153,55 @@ def _run(run: RunView) -> Iterator[Fact]:
 
 def of_request(approval: Approval) -> Iterator[Fact]:
     if approval.action is None:
-        yield Fact("question", approval.reason, "bold")
+        yield Fact("question", approval.reason, "" if approval.form else "bold")
+        for number, question in enumerate(approval.form, 1):
+            yield from of_question(number, question)
+        return
+    if approval.action.type in flow.DECISIONS:
+        yield Fact("decision", f"Approve the {approval.action.type.removeprefix('approve_')}?", "bold")
+        yield Fact("", approval.action.details["document"])
         return
     yield Fact(approval.action.type.replace("_", " "), approval.action.subject, "bold")
     yield from (Fact(name, value) for name, value in approval.action.details.items())
     yield Fact("because", approval.reason)
     if approval.always:
         yield Fact("always", f"would allow {', '.join(approval.always)}")
+
+
+def of_question(number: int, question: Question) -> Iterator[Fact]:
+    yield Fact(f"{number}.", question.text, "bold")
+    yield from (Fact("", f"{letter}) {option}") for letter, option in question.lettered.items())
+
+
+def idea_state(view: IdeaView) -> tuple[str, str]:
+    if any(lead.row.failure for lead in view.leads):
+        return "blocked", "red"
+    if view.idea.holder:
+        moving = any(lead.is_moving for lead in view.leads)
+        return f"with the {flow.STAGE_OF[view.idea.holder].title}", "cyan" if moving else "yellow"
+    return ("being built", "cyan") if view.idea.state == "building" else ("waits for a handoff", "yellow")
+
+
+def of_idea(view: IdeaView) -> Iterator[Fact]:
+    for lead in view.leads:
+        row = lead.row
+        if lead.approval:
+            yield Fact("agent", f"{row.agent} waits for you")
+            yield from of_request(lead.approval)
+        elif row.waiting_for == "container":
+            yield Fact("agent", f"{row.agent} hands over to the Dev lead once the container is running")
+        else:
+            yield from _run(lead.run)
+            if row.failure:
+                yield Fact("blocked", f"({row.failure.origin}) {row.failure.reason}", "red")
+                yield Fact("", row.failure.advice)
+            elif row.waiting_for or lead.run.interrupted:
+                yield Fact(
+                    "note", row.waiting_note or ("It was stopped." if row.waiting_for else "It was interrupted.")
+                )
+    yield from (Fact("offer", f"from {offer.sender} to {offer.target}") for offer in view.offers)
+    yield Fact("cost", cost(view.spent))
+    if view.next_command:
+        yield Fact("next", view.next_command, "bold")
+    if any(lead.approval for lead in view.leads):
+        yield Fact("or", f"mutirao chat {view.idea.id}")

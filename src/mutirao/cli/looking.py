@@ -15,21 +15,24 @@ commands = typer.Typer()
 def status(task: options.AnyTask = None, repo: options.Repo = None, json: options.Json = False) -> None:
     """Show where each task stands, and what moves it on."""
     from mutirao.cli import documents, render
+    from mutirao.service import progress
     from mutirao.service import status as service
 
     app, out = options.open_app(), Terminal()
     views = service.status(app, names=[task] if task else [], repo=repo)
+    ideas = [] if task else progress.of_ideas(app, repo=repo)
     if json:
-        documents.show(documents.status(views))
+        documents.show(documents.status(views, ideas))
     elif task:
         render.task(out, views[0])
-    elif not views:
-        out.line('There are no tasks yet. Start one with `mutirao run "..."`.')
+    elif not views and not ideas:
+        out.line('There are no tasks yet. Start one with `mutirao run "..."` or `mutirao new "..."`.')
     else:
         render.overview(out, views)
         for view in [view for view in views if view.next_command][-service.MAX_JOURNALS :]:
             out.line()
             render.task(out, view)
+        render.ideas(out, ideas)
 
 
 @commands.command()

@@ -7,19 +7,19 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from mutirao.cli import deciding, looking, running, setting
+from mutirao.cli import deciding, founding, looking, running, setting
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.text import printable
 
 app = typer.Typer(
-    help="A self-hosted team of AI agents. Give it a task; it returns a reviewed branch with evidence.",
+    help="A self-hosted team of AI agents. Give it a task, a backlog or an idea; it returns reviewed branches.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for group in (running, looking, deciding, setting):
+for group in (running, founding, looking, deciding, setting):
     app.add_typer(group.commands)
 
 

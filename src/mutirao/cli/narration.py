@@ -2,6 +2,7 @@
 
 from mutirao.cli.terminal import Span
 from mutirao.core import events as ev
+from mutirao.core import flow
 from mutirao.core.journal import STEP
 from mutirao.core.text import count, listing, one_line
 
@@ -10,6 +11,8 @@ KINDS: tuple[type[ev.Event], ...] = (
     *(ev.DelegationCompleted, ev.DeveloperStopped, ev.MessagesDelivered, ev.PlanRecorded, ev.Published),
     *(ev.RunStarted, ev.RunWaiting, ev.Scanned, ev.TaskBlocked, ev.TaskMoved, ev.TaskReturned, ev.ToolCalled),
     *(ev.ToolResult, ev.TurnResumed, ev.CrossChecked, ev.QueueRefused, ev.Rebuilt, ev.Stalled),
+    *(ev.ContainerRunning, ev.CorrectionsDelivered, ev.ExecutionActivated, ev.HandoffAccepted, ev.LeadBlocked),
+    *(ev.BranchOpened, ev.RepositoryCreated, ev.TurnEnded),
 )
 
 
@@ -21,7 +24,9 @@ def narrate(event: ev.Event) -> list[Span]:
     match event:
         case ev.ToolCalled(tool="terminal"):
             return [("$ ", "dim"), one_line(event.gist.removeprefix("terminal "), 140)]
-        case ev.ToolCalled() if event.tool not in ("record_plan", "submit_verdict"):
+        case ev.ToolCalled(origin="server"):
+            return ["the server proposes the container's start"]
+        case ev.ToolCalled() if event.tool not in ("record_plan", "submit_verdict", "talk_to_person"):
             return [one_line(event.gist, 140)]
         case ev.ToolResult(ok=False):
             lines = event.text.strip().splitlines() or [""]
@@ -54,7 +59,23 @@ def narrate(event: ev.Event) -> list[Span]:
             return [f"closed. {one_line(event.note, 160)}"]
         case ev.TaskReturned():
             return [(f"back to the developer, correction {event.round} of 3: {one_line(event.reason, 80)}", "yellow")]
-        case ev.TaskBlocked():
+        case ev.TurnEnded():
+            return recount(event)
+        case ev.HandoffAccepted() if event.sender in flow.STAGE_OF:
+            return [(f"accepts the handoff to the {flow.STAGE_OF[event.target].title}", "dim")]
+        case ev.RepositoryCreated():
+            return [f"created the repository, with {listing(event.branches)}"]
+        case ev.ContainerRunning():
+            return [(f"the container is running ({event.backend})", "dim")]
+        case ev.ExecutionActivated():
+            return [f"queued {count(len(event.tasks), 'task')}"]
+        case ev.BranchOpened(task=str()):
+            return [f"put its work on the branch of {event.task}"]
+        case ev.RunWaiting(waiting_for="plan"):
+            return []
+        case ev.CorrectionsDelivered():
+            return ["read a correction"]
+        case ev.TaskBlocked() | ev.LeadBlocked():
             return [(f"blocked ({event.origin}): {one_line(event.reason, 160)}", "red")]
         case ev.RunWaiting(waiting_for="timer"):
             return [(one_line(event.note, 200), "yellow")]
@@ -82,6 +103,20 @@ def narrate(event: ev.Event) -> list[Span]:
         case ev.DeveloperStopped():
             return [("stopped after three blocked tasks in a row; re-arm it with `mutirao resume`", "red")]
     return []
+
+
+def recount(event: ev.Event) -> list[Span]:
+    """What was said between the person and a lead, in full. Later lines are indented, so none passes for ours."""
+    match event:
+        case ev.TurnEnded():
+            spans = [(event.message, ""), (event.closing and f"\n[server] {event.closing}", "yellow")]
+        case ev.QuestionAsked():
+            spans = [("\n".join([event.text, *(question.text for question in event.form)]), "")]
+        case ev.QuestionAnswered() | ev.MessageQueued():
+            spans = [(event.text, "")]
+        case _:
+            spans = []
+    return [(text.replace("\n", "\n" + " " * 14), style) for text, style in spans if text]
 
 
 def _mark(passed: bool) -> Span:

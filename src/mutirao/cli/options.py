@@ -1,6 +1,8 @@
 """The arguments that several commands share."""
 
 import math
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,6 +11,7 @@ import typer
 from mutirao.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from mutirao.core.project import ModelChoice
     from mutirao.service.app import App
 
 
@@ -38,6 +41,7 @@ Repo = Annotated[str | None, typer.Option(metavar="PATH|URL", help="Which projec
 Setup = Annotated[str | None, command("Installs dependencies. '' for none, 'auto' to detect it.")]
 Check = Annotated[str | None, command("Runs the tests. '' for none, 'auto' to detect it.")]
 Services = Annotated[str | None, command("Starts servers in each sandbox, and returns when they are ready.")]
+Start = Annotated[str | None, command("Runs the app for `preview`, on the port in $PORT.")]
 Env = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for every sandbox. NAME alone removes it.")
 ]
@@ -51,3 +55,28 @@ Policy = Annotated[Literal["sandboxed", "strict"] | None, typer.Option(help="str
 Permissions = Annotated[Path | None, typer.Option(metavar="FILE", help="Replaces the project's permissions.json.")]
 Parallel = Annotated[int | None, typer.Option(min=1, max=1000, metavar="N", help="Developers at work at once; 4.")]
 Base = Annotated[str | None, typer.Option(metavar="BRANCH", help="Start from this branch, not the one checked out.")]
+
+Model = Annotated[str | None, typer.Option(envvar="MUTIRAO_MODEL", metavar="M", help="Such as anthropic:NAME.")]
+RoleModel = Annotated[
+    list[str] | None, typer.Option(metavar="ROLE=M", help="Another model for developer, qa, leads or one lead.")
+]
+MaxSteps = Annotated[
+    int | None, typer.Option(min=1, max=10**9, metavar="N", help="Model calls for each task or turn; 200.")
+]
+Budget = Annotated[float | None, typer.Option(metavar="USD", help="This run's total, in place of the day's.")]
+Lead = Annotated[str, typer.Argument(metavar="LEAD", help="Such as architect, or architect@IDEA.")]
+
+
+def models(default: str | None, role_model: list[str] | None) -> "ModelChoice":
+    from mutirao.service import intake
+
+    variables = {role: os.environ.get(f"MUTIRAO_MODEL_{role.upper()}") for role in ("developer", "qa", "leads")}
+    by_role = {role: name for role, name in variables.items() if name}
+    by_role |= {role: name for role, _, name in (item.partition("=") for item in role_model or [])}
+    return intake.choose_models(default, by_role)
+
+
+def text_or_input(text: str | None) -> str | None:
+    from mutirao.service.app import MAX_TEXT_BYTES, decode_input
+
+    return decode_input(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)) if text == "-" else text

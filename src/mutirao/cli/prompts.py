@@ -5,12 +5,15 @@ import os
 import sys
 import termios
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
-from mutirao.cli import render
+from mutirao.cli import facts, render
 from mutirao.cli.terminal import Terminal
-from mutirao.core.errors import UsageError
+from mutirao.core import flow
+from mutirao.core.errors import MutiraoError
+from mutirao.core.forms import fill_in
 from mutirao.core.text import decode
-from mutirao.service import decisions
+from mutirao.service import decisions, leads
 from mutirao.service.app import App
 from mutirao.store.rows import Approval
 
@@ -25,7 +28,7 @@ def is_interactive() -> bool:
         return False
 
 
-async def _read_line(out: Terminal, prompt: str) -> str:
+async def read_line(out: Terminal, prompt: str) -> str:
     loop, typed, stdin = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
     out.spans((f"{prompt} ", "bold"), end="")
     loop.add_reader(stdin, typed.set)
@@ -37,27 +40,58 @@ async def _read_line(out: Terminal, prompt: str) -> str:
 
 
 async def confirm(out: Terminal, question: str) -> bool:
-    return (await _read_line(out, f"{question} [y/N]")).lower() in ("y", "yes")
+    return (await read_line(out, f"{question} [y/N]")).lower() in ("y", "yes")
 
 
 async def ask_person(app: App, out: Terminal, approval: Approval) -> None:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question does not answer it
-    render.approval(out, approval)
+    render.approval(out, replace(approval, form=()))
     try:
         if approval.action is None:
-            if text := await _read_line(out, "Your answer (Enter to leave it for later):"):
-                decisions.answer(app, approval.id, text)
-            return
-        choices = ["yes", *(["always"] if approval.always else []), "no", "later"]
-        choice = None
-        while choice is None:
-            typed = await _read_line(out, f"Allow it? {', '.join(f'[{c[0]}]{c[1:]}' for c in choices)}:")
-            choice = next((c for c in choices if c.startswith(typed.lower() or "later")), None)
-        if choice == "no":
-            decisions.deny(
-                app, approval.id, await _read_line(out, "Why not? The agent will read this:") or "no reason given"
-            )
-        elif choice != "later":
-            decisions.approve(app, approval.id, always=choice == "always")
-    except UsageError as error:  # decided from another terminal meanwhile
+            await _answer(app, out, approval)
+        elif approval.action.type in flow.DECISIONS:
+            await _decide(app, out, approval)
+        else:
+            await _allow(app, out, approval)
+    except MutiraoError as error:  # decided from another terminal meanwhile, say
         out.line(str(error))
+
+
+async def _answer(app: App, out: Terminal, approval: Approval) -> None:
+    if not approval.form:
+        if text := await read_line(out, "Your answer (Enter to leave it for later):"):
+            decisions.answer(app, approval.id, text)
+        return
+    typed = []
+    for number, question in enumerate(approval.form, 1):
+        for fact in facts.of_question(number, question):
+            out.field(*fact)
+        typed.append(
+            await read_line(out, f"{'A letter, or your' if question.options else 'Your'} words (Enter skips):")
+        )
+    if any(typed):
+        decisions.answer(app, approval.id, fill_in(approval.form, typed))
+
+
+async def _decide(app: App, out: Terminal, approval: Approval) -> None:
+    typed = await read_line(out, "Approve it? [y]es, [n]o, [l]ater, or write what to change or ask:")
+    if typed.lower() in ("y", "yes"):
+        decisions.approve(app, approval.id)
+    elif typed.lower() in ("n", "no"):
+        decisions.deny(app, approval.id, await read_line(out, "What should change?") or "no reason given")
+    elif typed.lower() not in ("", "l", "later"):
+        leads.say(app, approval.run_id, typed)
+
+
+async def _allow(app: App, out: Terminal, approval: Approval) -> None:
+    choices = ["yes", *(["always"] if approval.always else []), "no", "later"]
+    choice = None
+    while choice is None:
+        typed = await read_line(out, f"Allow it? {', '.join(f'[{c[0]}]{c[1:]}' for c in choices)}:")
+        choice = next((c for c in choices if c.startswith(typed.lower() or "later")), None)
+    if choice == "no":
+        decisions.deny(
+            app, approval.id, await read_line(out, "Why not? The agent will read this:") or "no reason given"
+        )
+    elif choice != "later":
+        decisions.approve(app, approval.id, always=choice == "always")

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 from mutirao.cli import facts
 from mutirao.cli.terminal import Terminal
 from mutirao.core.project import ModelChoice, Recipe
-from mutirao.core.text import count, decode
+from mutirao.core.text import count, decode, one_line
+from mutirao.service.progress import IdeaView
 from mutirao.service.status import TaskView
 from mutirao.store.budgets import TASK_UNPRICED_TOKENS
 from mutirao.store.rows import Approval, Task
 
 if TYPE_CHECKING:
+    from mutirao.service.founding import Founded
     from mutirao.service.intake import Accepted
 
 
@@ -32,10 +34,31 @@ def adoption(out: Terminal, accepted: "Accepted", models: ModelChoice) -> None:
     kind = f" ({accepted.survey.kind})" if accepted.survey.kind else ""
     out.field("base", f"{accepted.project.name}{kind}, {accepted.branch} at {base.commit[:12]}")
     recipe(out, base.recipe)
+    _models_and_notes(out, models, accepted.notes)
+
+
+def founding(out: Terminal, founded: "Founded", models: ModelChoice) -> None:
+    idea = founded.idea
+    out.spans((idea.id, "bold"), f"  {one_line(idea.said[0])}")
+    made = ", made once you approve the brief" if idea.new_branches else f", on {idea.base_branch}"
+    out.field("project", founded.project.source + made)
+    _models_and_notes(out, models, founded.notes)
+
+
+def _models_and_notes(out: Terminal, models: ModelChoice, notes: Iterable[str]) -> None:
     out.field("model", ", ".join([models.default, *(f"{name} for {role}" for role, name in models.by_role.items())]))
-    for note in accepted.notes:
+    for note in notes:
         out.field("note", note)
     out.line()
+
+
+def ideas(out: Terminal, views: Iterable[IdeaView]) -> None:
+    """Those that the leads are not done with."""
+    for view in views:
+        if view.next_command:
+            out.spans("\n", (view.idea.id, "bold"), "  ", facts.idea_state(view), f"  {one_line(view.idea.said[0])}")
+            for fact in facts.of_idea(view):
+                out.field(*fact)
 
 
 def recipe(out: Terminal, recipe: Recipe) -> None:
@@ -65,9 +88,8 @@ def task(out: Terminal, view: TaskView, lines: Iterable[facts.Fact] | None = Non
 
 
 def approval(out: Terminal, approval: Approval) -> None:
-    out.spans(
-        "\n", (approval.id, "bold"), f"  {approval.agent} asks", f", for {approval.task_id}" if approval.task_id else ""
-    )
+    work = approval.task_id or approval.run_id.partition("@")[2]
+    out.spans("\n", (approval.id, "bold"), f"  {approval.agent} asks", f", for {work}" if work else "")
     for fact in facts.of_request(approval):
         out.field(*fact)
 

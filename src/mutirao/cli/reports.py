@@ -1,18 +1,19 @@
 """The morning page, for a terminal, as Markdown and as JSON."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 from mutirao.cli import documents, facts, render
 from mutirao.cli.terminal import Terminal
-from mutirao.core.text import count, printable
+from mutirao.core.text import count, one_line, printable
 from mutirao.service.reporting import Report
 from mutirao.service.status import TaskView
 
 
 def headline(report: Report) -> str:
-    sections = {
+    sections: dict[str, Sized] = {
+        "with the leads": report.ideas,
         "ready to merge": report.ready,
         "waiting for you": report.deciding,
         "blocked": report.blocked,
@@ -49,12 +50,16 @@ def next_steps(out: Terminal, report: Report) -> None:
 
 
 def _merge_hint(report: Report) -> str:
+    held = [view.task.id for view in report.ready if view.task.id in report.held and view.task.kind == "infrastructure"]
+    if held:  # everything else builds on it
+        return f"Infra's branch is flagged, so read it first. Then `mutirao merge {held[0]}` and `mutirao merge --all`."
     landing = len(report.ready) - len(report.held)
     return f"`mutirao merge --all` lands {count(landing, 'task')}." if landing else ""
 
 
 def show(out: Terminal, report: Report) -> None:
     out.line(headline(report), "bold")
+    render.ideas(out, report.ideas)
     for title, views in _detailed(report):
         out.line(f"\n{title}", "bold underline")
         for view in views:
@@ -87,6 +92,15 @@ def markdown(report: Report) -> str:
         lines += ["", f"**Stalled:** {_text(stall)}"]
     if hint := _merge_hint(report):
         lines += ["", hint]
+    for idea in report.ideas:
+        lines += [
+            "",
+            f"## {_text(one_line(idea.idea.said[0]))}",
+            "",
+            f"`{idea.idea.id}`, {facts.idea_state(idea)[0]}",
+            "",
+        ]
+        lines += map(_bullet, facts.of_idea(idea))
     for title, views in _detailed(report):
         lines += ["", f"## {title}"]
         for view in views:
@@ -107,6 +121,7 @@ def document(report: Report) -> dict[str, Any]:
     sections = ("ready", "deciding", "blocked", "under_way", "finished")
     return {
         **{name: documents.status(getattr(report, name))["tasks"] for name in sections},
+        "ideas": list(map(documents.idea, report.ideas)),
         "held": report.held,
         "stalled": report.stalls,
         "cost": {

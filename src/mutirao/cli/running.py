@@ -1,7 +1,6 @@
 """The commands that run the engine."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,12 +19,8 @@ def run(
     ] = None,
     backlog: Annotated[Path | None, typer.Option(metavar="FILE", help="Tasks in Markdown, CSV or JSON.")] = None,
     repo: Annotated[str, typer.Option(metavar="PATH|URL", help="The repository.")] = ".",
-    model: Annotated[
-        str | None, typer.Option(envvar="MUTIRAO_MODEL", metavar="M", help="Such as anthropic:NAME.")
-    ] = None,
-    role_model: Annotated[
-        list[str] | None, typer.Option(metavar="ROLE=M", help="Another model for developer or qa.")
-    ] = None,
+    model: options.Model = None,
+    role_model: options.RoleModel = None,
     setup: options.Setup = None,
     check: options.Check = None,
     services: options.Services = None,
@@ -40,18 +35,13 @@ def run(
         Literal["bubblewrap", "docker", "podman"], typer.Option(help="Only bubblewrap works so far.")
     ] = "bubblewrap",
     image: Annotated[str | None, typer.Option(help="Not used by bubblewrap.")] = None,
-    max_steps: Annotated[
-        int | None, typer.Option(min=1, max=10**9, metavar="N", help="Model calls for the task; 200.")
-    ] = None,
-    budget: Annotated[
-        float | None, typer.Option(metavar="USD", help="This run's total, in place of the day's.")
-    ] = None,
+    max_steps: options.MaxSteps = None,
+    budget: options.Budget = None,
     json: options.Json = False,
 ) -> None:
     """Give the team a task or a backlog, and follow it to reviewed branches."""
     from mutirao.cli import session
     from mutirao.service import intake
-    from mutirao.service.app import MAX_TEXT_BYTES, decode_input
     from mutirao.service.projects import Changes
 
     if (task is None) == (backlog is None):
@@ -60,8 +50,6 @@ def run(
         )
     if sandbox != "bubblewrap":
         raise UsageError(f"This version has no {sandbox} back end. Use --sandbox bubblewrap.")
-    if task == "-":
-        task = decode_input(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1))
     changes = Changes.read(
         setup=setup,
         check=check,
@@ -73,17 +61,11 @@ def run(
         permissions=permissions,
         parallel=parallel,
     )
-    by_role = {
-        role: os.environ[name]
-        for role in ("developer", "qa")
-        if os.environ.get(name := f"MUTIRAO_MODEL_{role.upper()}")
-    }
-    by_role |= {role: name for role, _, name in (item.partition("=") for item in role_model or [])}
     request = intake.Request(
-        text=task,
+        text=options.text_or_input(task),
         backlog=backlog,
         repo=repo,
-        models=intake.choose_models(model, by_role),
+        models=options.models(model, role_model),
         changes=changes,
         base=base,
         image=image,
@@ -102,12 +84,12 @@ def work(json: options.Json = False) -> None:
 
 
 @commands.command()
-def demo(name: Annotated[str, typer.Argument(metavar="[task|backlog]")] = "task") -> None:
+def demo(name: Annotated[str, typer.Argument(metavar="[task|backlog|idea]")] = "task") -> None:
     """Watch a scripted model drive the real sandbox and gates. It needs no key and no network."""
     from contextlib import ExitStack
     from tempfile import TemporaryDirectory
 
-    from mutirao.cli import session
+    from mutirao.cli import demos, session
     from mutirao.service.app import App
     from mutirao.store.home import Home
 
@@ -116,4 +98,4 @@ def demo(name: Annotated[str, typer.Argument(metavar="[task|backlog]")] = "task"
             app = options.open_app()
         else:
             app = App(Home(root=Path(stack.enter_context(TemporaryDirectory(prefix="mutirao-demo-")))))
-        session.execute(session.demo(app, name))
+        session.execute(demos.show(app, name))

@@ -11,15 +11,16 @@ import typer
 
 from mutirao.agent.model import Models
 from mutirao.cli import documents, render, reports
-from mutirao.cli.prompts import Decider, ask_person, confirm, is_interactive
+from mutirao.cli.prompts import Decider, ask_person, is_interactive
 from mutirao.cli.terminal import Terminal
 from mutirao.cli.watching import Watcher
 from mutirao.core.errors import MutiraoError
 from mutirao.core.states import FINISHED
-from mutirao.service import decisions, delivery, intake, reporting, status, working
-from mutirao.service import demo as demos
+from mutirao.service import delivery, intake, progress, reporting, status, working
 from mutirao.service.app import App
-from mutirao.store.rows import Approval
+from mutirao.service.progress import IdeaView
+from mutirao.service.status import TaskView
+from mutirao.service.working import Focus
 from mutirao.team.team import Team
 
 _FEW, _MANY = 3, 100
@@ -51,7 +52,7 @@ def execute(command: Coroutine[Any, Any, int]) -> NoReturn:
 
 
 @contextmanager
-def _if_interrupted(message: str) -> Iterator[None]:
+def if_interrupted(message: str) -> Iterator[None]:
     try:
         yield
     except asyncio.CancelledError:
@@ -59,18 +60,22 @@ def _if_interrupted(message: str) -> Iterator[None]:
         raise
 
 
-async def _follow(app: App, team: Team, watcher: Watcher) -> None:
+async def follow(app: App, team: Team, watcher: Watcher) -> None:
     logging.basicConfig(handlers=[logging.FileHandler(app.home.log, delay=True)], format="%(asctime)s %(message)s")
-    with _if_interrupted("Stopped. Nothing is lost: `mutirao work` goes on from here."), watcher:
-        await working.work(app, team, watcher.watch, watcher.task_ids)
+    with if_interrupted("Stopped. Nothing is lost: `mutirao work` goes on from here."), watcher:
+        await working.work(app, team, watcher.watch, watcher.focus)
 
 
-def _conclude(app: App, out: Terminal, views: list[status.TaskView], seen: Collection[str], *, json: bool) -> int:
+def conclude(
+    app: App, out: Terminal, views: list[TaskView], ideas: list[IdeaView], seen: Collection[str], *, json: bool
+) -> int:
     """A few tasks are shown in full. Of many, those that need the person are, and the report has the rest."""
+    exit_status = _EXIT_STATUS[progress.outcome(views, ideas)]
     if json:
-        documents.show(documents.status(views))
-        return _EXIT_STATUS[status.outcome(views)]
+        documents.show(documents.status(views, ideas))
+        return exit_status
     relevant = [view for view in views if view.task.id in seen or view.task.state not in FINISHED]
+    relevant = [view for view in relevant if view.waiting_for != "plan"]
     if len(relevant) > _FEW:
         out.line()
         render.overview(out, relevant[:_MANY])
@@ -82,52 +87,32 @@ def _conclude(app: App, out: Terminal, views: list[status.TaskView], seen: Colle
         report = reporting.report(app, views[0].project.source if len({v.project.id for v in views}) == 1 else None)
         out.line(f"\n{reports.headline(report)} `mutirao report` has the evidence.")
         reports.next_steps(out, report)
-    elif not relevant:
+    elif not relevant and not ideas:
         out.line("There is nothing to do.")
-    return _EXIT_STATUS[status.outcome(views)]
+    render.ideas(out, ideas)
+    return exit_status
 
 
 async def run(app: App, request: intake.Request, *, json: bool = False, decide: Decider | None = None) -> int:
     out, models = Terminal(stderr=json), Models(app.home)
-    with _if_interrupted("Stopped before anything was queued. Run it again."):
+    with if_interrupted("Stopped before anything was queued. Run it again."):
         accepted = await intake.submit(app, models, request)
     render.adoption(out, accepted, request.models)
     ours = {*accepted.added, *accepted.known}
     decide = ask_person if is_interactive() and not json else decide
-    await _follow(
-        app, Team(app.db, models), Watcher(app, out, ours, decide, {accepted.project.id: accepted.project.last_seq})
+    await follow(
+        app,
+        Team(app.db, models),
+        Watcher(app, out, Focus(task_ids=ours), decide, {accepted.project.id: accepted.project.last_seq}),
     )
-    return _conclude(app, out, status.status(app, names=ours) if ours else [], ours, json=json)
+    return conclude(app, out, status.status(app, names=ours) if ours else [], [], ours, json=json)
 
 
 async def work(app: App, *, json: bool) -> int:
     out = Terminal(stderr=json)
-    watcher = Watcher(app, out, None, ask_person if is_interactive() and not json else None)
-    await _follow(app, Team(app.db), watcher)
-    return _conclude(app, out, status.status(app), watcher.seen, json=json)
-
-
-async def demo(app: App, name: str) -> int:
-    async def stand_in(app: App, out: Terminal, approval: Approval) -> None:
-        render.approval(out, approval)
-        out.line("With no terminal to ask on, the demo approves this in your place.", "yellow")
-        decisions.approve(app, approval.id)
-
-    out, request = Terminal(), await demos.stage(app, name)
-    out.line("The model in this demo is scripted. The sandbox, git, policy and gates are real.\n", "yellow")
-    if exit_status := await run(app, request, decide=stand_in):
-        return exit_status
-    if request.text:
-        out.line()
-        render.diff(out, (await delivery.diff(app, delivery.mergeable(app, request.repo)[0][0].id))[1])
-    if not is_interactive():
-        out.line("\nWith no terminal to ask on, the demo merges in your place.", "yellow")
-    elif not await confirm(out, "\nMerge?"):
-        return 0
-    if exit_status := await merge(app, [], request.repo, None):
-        return exit_status
-    out.line('\nNow try your own repository: mutirao run "..." --repo PATH --model anthropic:NAME')
-    return 0
+    watcher = Watcher(app, out, Focus(), ask_person if is_interactive() and not json else None)
+    await follow(app, Team(app.db), watcher)
+    return conclude(app, out, status.status(app), progress.of_ideas(app), watcher.seen, json=json)
 
 
 async def merge(app: App, names: list[str], repo: str | None, commit: str | None) -> int:
@@ -149,6 +134,6 @@ async def merge(app: App, names: list[str], repo: str | None, commit: str | None
             Terminal(stderr=True).line(f"✗ {task_id}: {outcome}", "red")
         merged.append(isinstance(outcome, delivery.Outcome) and outcome.task.state == "merged")
 
-    with _if_interrupted("Stopped. Run the merge again."), out.busy("Merging"):
+    with if_interrupted("Stopped. Run the merge again."), out.busy("Merging"):
         await delivery.merge(app, team, wanted, tell)
     return 0 if all(merged) else 1

@@ -17,6 +17,7 @@ def config(
     repo: options.Repo = None,
     setup: options.Setup = None,
     check: options.Check = None,
+    start: options.Start = None,
     services: options.Services = None,
     env: options.Env = None,
     setup_secret: options.SetupSecret = None,
@@ -35,6 +36,7 @@ def config(
     changes = projects.Changes.read(
         setup=setup,
         check=check,
+        start=start,
         services=services,
         env=env,
         setup_secrets=setup_secret,
@@ -49,6 +51,10 @@ def config(
     survey, settings = asyncio.run(projects.survey(app, project, head)), project.settings
     out.spans((project.name, "bold"), f"  {project.source}")
     render.recipe(out, survey.base.recipe)
+    if settings.start:
+        out.field("start", settings.start)
+    if settings.setup_is_proposed:
+        out.field("note", "Setup came from Infra, so it asks for each host. Give it with --setup to make it yours.")
     for name, value in settings.env.items():
         out.field("env", f"{name}={value}")
     for name in settings.setup_secrets:
@@ -66,13 +72,14 @@ def container(
     """Show, start or stop the environment that a project's sandboxes come from."""
     import asyncio
 
+    from mutirao.actions.containers import observe
     from mutirao.service import containers
     from mutirao.service.app import find_project
 
     app, out = options.open_app(), Terminal()
     with app.db.read() as tx:
         project = find_project(tx, repo)
-    observed = asyncio.run(containers.observe())
+    observed = asyncio.run(observe())
     if action == "start":
         containers.start(app, project, observed)
     elif action != "status":
@@ -90,7 +97,7 @@ def container(
 
 @commands.command()
 def autonomy(
-    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="Such as dev-1 or qa-automation.")] = None,
+    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="Such as dev-1 or infra-lead.")] = None,
     verdict: Annotated[Literal["allow", "ask", "deny", "default"] | None, typer.Argument()] = None,
     action: Annotated[str, typer.Option(metavar="TYPE", help="One type of action, such as terminal.")] = "*",
     repo: options.Repo = None,

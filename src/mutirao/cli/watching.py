@@ -1,7 +1,8 @@
 """Live progress: a line for each thing that happens and, on a terminal, a panel of what is happening now."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -9,9 +10,11 @@ from mutirao.cli import facts, narration
 from mutirao.cli.prompts import Decider
 from mutirao.cli.terminal import Terminal, styled
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.text import one_line
 from mutirao.service import decisions, status
 from mutirao.service.app import App
+from mutirao.service.working import Focus
 from mutirao.store.rows import Approval
 
 if TYPE_CHECKING:
@@ -32,11 +35,12 @@ class Watcher:
         self,
         app: App,
         out: Terminal,
-        task_ids: Collection[str] | None,
+        focus: Focus,
         decide: Decider | None,
         since: dict[str, int] | None = None,
     ) -> None:
-        self.app, self.out, self.task_ids, self._decide = app, out, task_ids, decide
+        self.app, self.out, self.focus, self._decide = app, out, focus, decide
+        self._task_ids = focus.task_ids
         self.seen: set[str] = set()
         self._cursors = status.cursors(app) | (since or {})
         self._active: dict[str | None, Activity] = {}
@@ -57,18 +61,30 @@ class Watcher:
             self._live.stop()
 
     async def watch(self) -> bool:
-        for record in status.news(self.app, self._cursors, narration.KINDS):
-            if self.task_ids is None or record.task_id is None or record.task_id in self.task_ids:
+        for record in status.news(self.app, self._cursors, narration.KINDS, self.focus.project_id):
+            if self._concerns_us(record.task_id, record.actor):
                 self._note(record)
         if self._live:
             self._draw(self._live)
         return await self._ask()
 
+    def _concerns_us(self, task_id: str | None, agent: str) -> bool:
+        if self._task_ids is None:
+            return True
+        return task_id in self._task_ids if task_id else agent not in (*names.LEADS, names.WORKFLOWS)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """With the panel out of the way of a prompt."""
+        self.__exit__()
+        yield
+        self.__enter__()
+
     def _note(self, record: ev.Record) -> None:
-        several = self.task_ids is not None and len(self.task_ids) > 1
+        several = self._task_ids is not None and len(self._task_ids) > 1
         hushed = isinstance(record.event, narration.STEPS) and record.task_id and (several or len(self._active) > 1)
         if not hushed and (spans := narration.narrate(record.event)):
-            task = [(f"{record.task_id}  ", "dim")] if record.task_id and (several or self.task_ids is None) else []
+            task = [(f"{record.task_id}  ", "dim")] if record.task_id and (several or self._task_ids is None) else []
             self.out.spans((f"{record.actor:<13} ", "cyan"), *task, *spans)
         self.seen.update(filter(None, [record.task_id]))
         activity = self._active.setdefault(record.task_id, Activity())
@@ -87,6 +103,10 @@ class Watcher:
                 activity.doing = "thinking"
             case ev.RunWaiting(waiting_for="timer"):
                 activity.doing = "waiting for the provider"
+            case ev.HandoffAccepted():
+                activity.agent, activity.doing = record.event.target, "thinking"
+            case ev.TurnEnded() | ev.LeadBlocked() | ev.ExecutionActivated():
+                del self._active[record.task_id]
             case ev.RunWaiting() | ev.BaseReady() | ev.TaskBlocked() | ev.TaskMoved(state="awaiting_user" | "closed"):
                 self._may_be_asked = True
                 del self._active[record.task_id]
@@ -99,7 +119,7 @@ class Watcher:
         spent = status.spent_on(self.app, [task_id for task_id, _ in active if task_id])
         rows: list[RenderableType] = []
         for task_id, activity in active:
-            cost = facts.cost(spent[task_id]) if task_id else "on the base commit"
+            cost = facts.cost(spent[task_id]) if task_id else "on the base commit" * (activity.agent == names.SETUP)
             doing = f"{task_id}: {activity.doing}" if task_id and len(active) > 1 else activity.doing
             width = max(20, self.out.console.width - len(cost) - len(activity.agent) - 8)
             text = styled([(f"{activity.agent}  ", "bold cyan"), one_line(doing, width), (f"  {cost}", "dim")])
@@ -118,22 +138,22 @@ class Watcher:
             self._may_be_asked = False
             return False
         self._asked.add(approval.id)
-        self.__exit__()
-        asking = asyncio.ensure_future(self._decide(self.app, self.out, approval))
-        try:
-            while not (await asyncio.wait([asking], timeout=0.5))[0]:
-                if not status.is_pending(self.app, approval.id):
-                    self.out.line("\nIt was decided elsewhere.", "dim")
-                    break
-            else:
-                asking.result()
-        finally:
-            asking.cancel()
-        self.__enter__()
+        with self.paused():
+            asking = asyncio.ensure_future(self._decide(self.app, self.out, approval))
+            try:
+                while not (await asyncio.wait([asking], timeout=0.5))[0]:
+                    if not status.is_pending(self.app, approval.id):
+                        self.out.line("\nIt was decided elsewhere.", "dim")
+                        break
+                else:
+                    asking.result()
+            finally:
+                asking.cancel()
         return True
 
     def _pending(self) -> list[Approval]:
-        ours = self.task_ids
         return [
-            found for found in decisions.pending(self.app) if ours is None or not found.task_id or found.task_id in ours
+            found
+            for found in decisions.pending(self.app)
+            if self.focus.project_id in (None, found.project_id) and self._concerns_us(found.task_id, found.agent)
         ]

@@ -17,6 +17,11 @@ ActionType = Literal[
     "container_remove",
     "raise_budget",
     "raise_parallelism",
+    "create_repository",
+    "open_infra_pr",
+    "approve_brief",
+    "approve_architecture",
+    "approve_plan",
 ]
 
 MINIMUM_ROLE: dict[ActionType, Role] = {
@@ -31,6 +36,11 @@ MINIMUM_ROLE: dict[ActionType, Role] = {
     "container_remove": "maintainer",
     "raise_budget": "owner",
     "raise_parallelism": "owner",
+    "create_repository": "developer",
+    "open_infra_pr": "maintainer",
+    "approve_brief": "developer",
+    "approve_architecture": "developer",
+    "approve_plan": "maintainer",
 }
 
 

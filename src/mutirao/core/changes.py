@@ -94,6 +94,10 @@ def is_ci(path: str) -> bool:
     return bool(_CI_PATH.search(path))
 
 
+def is_document(path: str) -> bool:
+    return path.startswith("docs/") or path.endswith((".md", ".rst"))
+
+
 def is_manifest(path: str, setup: str) -> bool:
     return bool(_MANIFEST.search(path)) or _is_run_by(path, setup)
 

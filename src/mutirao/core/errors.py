@@ -14,6 +14,10 @@ class UsageError(MutiraoError):
     """The request itself is wrong, and nothing was changed."""
 
 
+class StillPaused(UsageError):
+    """Resuming would change nothing until a budget is raised."""
+
+
 @dataclass(frozen=True)
 class Failure:
     origin: Origin

@@ -1,12 +1,13 @@
 """Every kind of event in the log. Their names and fields are a stored, public format."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, Literal, dataclass_transform
 
 from mutirao.core.actions import Action
 from mutirao.core.conversation import Call, Part, PlanStep, Usage
 from mutirao.core.errors import Origin
 from mutirao.core.evidence import CheckResult, CrossRuns, Review, ScanResult
+from mutirao.core.forms import Question
 from mutirao.core.states import TaskState, Wait
 
 KINDS: dict[str, type["Event"]] = {}
@@ -226,6 +227,7 @@ class ToolCalled(Event, name="tool.call"):
     tool: str
     gist: str
     intent: str = ""  # for an edit, the hash that the file will have
+    origin: Literal["model", "server"] = "model"  # the server's own calls are in no model's history
 
 
 class ToolResult(Event, name="tool.result"):
@@ -236,6 +238,7 @@ class ToolResult(Event, name="tool.result"):
     finish: dict[str, Any] | None = None  # the checked arguments of a finishing tool
     refused_hosts: tuple[str, ...] = ()
     outcome_unknown: bool = False
+    origin: Literal["model", "server"] = "model"
 
 
 class PlanRecorded(Event, name="agent.plan"):
@@ -250,7 +253,7 @@ class Compacted(Event, name="agent.compacted"):
 
 
 class RequestWithdrawn(Event, name="request.withdrawn"):
-    """An approval or a question whose run has ended."""
+    """An approval or a question that is no longer asked."""
 
     id: str
 
@@ -271,11 +274,107 @@ class MessagesDelivered(Event, name="message.delivered"):
 class QuestionAsked(Event, name="question.asked"):
     id: str
     text: str
+    form: tuple[Question, ...] = ()
 
 
 class QuestionAnswered(Event, name="question.answered"):
     id: str
     text: str
+
+
+# An idea and its leads
+
+
+class IdeaOpened(Event, name="idea.opened"):
+    idea: str
+    text: str
+
+
+class IdeaClosed(Event, name="idea.closed"):
+    idea: str
+
+
+class RepositoryCreated(Event, name="repository.created"):
+    branches: tuple[str, ...]
+
+
+class HandoffEvent(Event):
+    id: str
+    sender: str
+    target: str
+
+
+class HandoffOffered(HandoffEvent, name="handoff.offered"):
+    pass
+
+
+class HandoffAccepted(HandoffEvent, name="handoff.accepted"):
+    pass
+
+
+class HandoffSuperseded(HandoffEvent, name="handoff.superseded"):
+    pass
+
+
+class TurnEnded(Event, name="agent.turn_ended"):
+    call: str  # the finishing call
+    message: str  # to the person; empty where it was put as a question
+    closing: str = ""  # what the server adds
+
+
+class LeadBlocked(Failing, name="agent.blocked"):
+    pass
+
+
+class HandIn(Event):
+    """A lead's work stands handed in from the first of these events until the second."""
+
+
+class HandedIn(HandIn, name="agent.handed_in"):
+    call: str
+    summary: str
+    changed: bool  # whether the leads that follow have something new to read
+    ci_request: str = ""
+
+
+class HandInSettled(HandIn, name="agent.hand_in_settled"):
+    pass
+
+
+class BranchOpened(Event, name="agent.branch_opened"):
+    hand_in: str
+    task: str | None  # None where it changed nothing
+
+
+class FileRecorded(Event, name="infra.file_recorded"):
+    path: str
+    content: str | None  # None deletes it
+
+
+class WorkflowWritten(Event, name="infra.workflow_written"):
+    hand_in: str
+
+
+class StartAttempted(Event, name="infra.start_attempted"):
+    key: str  # the call that proposed it
+    ok: bool
+    text: str
+
+
+class CorrectionQueued(MessageQueued, name="infra.correction_queued"):
+    pass
+
+
+class CorrectionsDelivered(MessagesDelivered, name="infra.correction_delivered"):
+    pass
+
+
+class Relayed(Event, name="task.corrections_relayed"):
+    upto: int  # of the courier's history
+
+
+class ExecutionActivated(Event, name="execution.activated"):
+    tasks: tuple[str, ...]
 
 
 # A cycle of the gates

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Literal, TypeVar
 
 from mutirao.core import events as ev
@@ -72,13 +73,17 @@ class Journal:
     def last(self, kind: type[E]) -> E | None:
         return next((fact for fact in reversed(self._facts) if isinstance(fact, kind)), None)
 
+    def since(self, marker: type[ev.Event]) -> list[ev.Event]:
+        """The workflow's events after the last of that kind."""
+        return list(takewhile(lambda fact: not isinstance(fact, marker), reversed(self._facts)))[::-1]
+
     def apply(self, event: ev.Event) -> None:
         match event:
             case ev.Replied():
                 self._replied(event)
-            case ev.ToolCalled():
+            case ev.ToolCalled(origin="model"):
                 self.started[event.call] = event
-            case ev.ToolResult():
+            case ev.ToolResult(origin="model"):
                 self._answered(event)
             case ev.ActionCreated():
                 self._keys[event.id] = event.key
@@ -89,6 +94,8 @@ class Journal:
                 self._settle(event.id, "denied", event.reason or event.rule)
             case ev.ActionExecuted():
                 self._settle(event.id, "executed")
+            case ev.RequestWithdrawn() if event.id in self._keys:
+                del self.proposals[self._keys[event.id]]
             case ev.Told():
                 self._told(event)
             case ev.RunStarted():
@@ -167,7 +174,7 @@ class Journal:
     def _settle(self, action_id: str, state: Literal["approved", "denied", "executed"], reason: str = "") -> None:
         key = self._keys[action_id]
         proposal = self.proposals[key] = replace(self.proposals[key], state=state, reason=reason)
-        if proposal.action.type == "network":
+        if proposal.action.type == "network" and not key.startswith(STEP):  # a step's hosts are for setup alone
             (self.closed_hosts if state == "denied" else self.open_hosts).update(proposal.action.subject.split())
 
     def _compacted(self, event: ev.Compacted) -> None:

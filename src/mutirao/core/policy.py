@@ -7,12 +7,13 @@ from typing import Literal
 
 from mutirao.core import shell
 from mutirao.core.actions import MINIMUM_ROLE, Action, Decision, Role, Verdict, has_role
+from mutirao.core.flow import DECISIONS
 from mutirao.core.permissions import Pattern, Permissions
 from mutirao.core.shell import Command, Script, program
 
 Profile = Literal["sandboxed", "strict"]
 
-CEILING_ACTIONS = frozenset({"merge", "container_remove", "raise_budget", "raise_parallelism"})
+CEILING_ACTIONS = frozenset({"merge", "container_remove", "raise_budget", "raise_parallelism", *DECISIONS})
 CEILING_COMMANDS = tuple(
     Pattern("terminal", tuple(command.split()))
     for command in re.split(
@@ -94,6 +95,8 @@ def _default(action: Action, script: Script, context: Context) -> Decision | Non
             return Decision("ask", "a sandbox starts with no hosts")
         case "git_commit" | "scan":
             return Decision("allow", "it stays in the host's mirror")
+        case "create_repository":
+            return Decision("allow", "the person named this folder for it")
         case "git_push" if "remote" in action.details:
             return Decision("ask", "pushing to a remote asks")
         case "git_push" if action.subject.startswith("mutirao/"):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from mutirao.core import names
 from mutirao.core.policy import Profile
 
 
@@ -11,6 +12,9 @@ class ProjectSettings:
 
     setup: str | None = None
     check: str | None = None
+    start: str = ""  # runs the app, for a preview
+    setup_is_proposed: bool = False  # by an agent, so it gets no secret, and no host without an approval
+    commands_need: str | None = None  # the unmerged task that brings the files which setup and check rely on
     services: str = ""
     env: dict[str, str] = field(default_factory=dict)
     setup_secrets: tuple[str, ...] = ()  # names of the engine's variables; their values are never stored
@@ -30,6 +34,7 @@ class Recipe:
     env: dict[str, str] = field(default_factory=dict)
     setup_secrets: tuple[str, ...] = ()
     timeout: int = 1800
+    asks_for_hosts: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,5 +43,14 @@ class ModelChoice:
     by_role: dict[str, str] = field(default_factory=dict)
 
     def of(self, role: str) -> str:
-        """`qa` names both reviewers, and a reviewer's own name beats it."""
-        return self.by_role.get(role) or self.by_role.get(role.partition("-")[0]) or self.default
+        """`qa` names both reviewers and `leads` all the leads. A role's own name beats its group's."""
+        group = "qa" if role in names.REVIEWERS else "leads" if role in (*names.LEADS, names.WORKFLOWS) else role
+        return self.by_role.get(role) or self.by_role.get(group) or self.default
+
+
+@dataclass(frozen=True)
+class Consent:
+    """One of a person's three decisions on an idea."""
+
+    by: str
+    to: str  # a fingerprint of what they read

@@ -15,8 +15,13 @@ DELIVERED: tuple[TaskState, ...] = ("awaiting_user", *FINISHED)  # a task that n
 
 RunState = Literal["ready", "running", "waiting", "done"]
 
-# What a waiting run waits for. "colleague" is another run of the same task; a timer ends by itself.
-Wait = Literal["approval", "question", "budget", "provider", "stop", "resume", "timer", "colleague", "dependency"]
+# What a waiting run waits for. "colleague" is another run of the same work; a timer ends by itself.
+Wait = Literal[
+    "approval", "question", "budget", "provider", "stop", "resume", "timer", "colleague", "dependency",
+    "plan", "container", "message",
+]  # fmt: skip
+# A developer's change, or a lead's branch.
+TaskKind = Literal["code", "documents", "infrastructure"]
 
 ContainerState = Literal["provisioning", "running", "stopped", "failed", "removed"]
 _CONTAINER_MOVES: dict[ContainerState | None, tuple[ContainerState, ...]] = {

@@ -2,8 +2,12 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable
 
+_FILLERS = frozenset(
+    ("a", "an", "the", "to", "of", "for", "with", "that", "their", "its", "and", "um", "uma", "de", "com")
+)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROL = re.compile(
@@ -44,6 +48,12 @@ def one_line(text: str, limit: int = 100) -> str:
 
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
+
+
+def words(text: str) -> list[str]:
+    """Those that can name a branch or a folder."""
+    plain = unicodedata.normalize("NFKD", text[:200].lower()).encode("ascii", "ignore").decode()
+    return [word[:12] for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLERS]
 
 
 def count(number: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from mutirao.core import names
 from mutirao.engine import readiness
 from mutirao.engine.recovery import recover
 from mutirao.engine.tidying import tidy
@@ -17,7 +18,7 @@ from mutirao.store import runs
 from mutirao.store.rows import RunRow
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
-from mutirao.team import claims, names, stalls
+from mutirao.team import claims, stalls
 from mutirao.team.driving import drive, may_linger, settle
 from mutirao.team.team import Team
 

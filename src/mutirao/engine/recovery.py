@@ -4,12 +4,13 @@ import time
 from contextlib import suppress
 
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.errors import Failure
 from mutirao.sandbox.sandbox import kill_leftovers
 from mutirao.store import runs
 from mutirao.store.rows import RunRow
 from mutirao.store.runs import Fenced, Run
-from mutirao.team import lifecycle, names
+from mutirao.team import lifecycle
 from mutirao.team.driving import keep_work
 from mutirao.team.team import Team, trees_of
 
@@ -25,8 +26,9 @@ async def recover(team: Team, row: RunRow) -> None:
     with suppress(Fenced):
         await keep_work(run)
         with run.transaction() as tx:
-            counted = tx.get(RunRow, row.parent_id or row.id)  # a reviewer's crash counts against its cycle
-            window = home.resume_window if row.role == names.DEVELOPER else GATE_WINDOW_SECONDS
+            counted = tx.get(RunRow, row.parent_id or row.id)  # a delegate's crash counts against its parent
+            gating = row.role in (names.GATES, *names.REVIEWERS)
+            window = GATE_WINDOW_SECONDS if gating or row.role == names.SETUP else home.resume_window
             if counted.auto_resumes >= home.auto_resumes:
                 refusal = "it has used its automatic resume"
             elif idle > window:
@@ -41,7 +43,7 @@ async def recover(team: Team, row: RunRow) -> None:
                 tx.update(counted, auto_resumes=counted.auto_resumes + 1)
                 tx.emit(run.source, ev.TurnResumed(automatic=True))
                 runs.move(tx, row, "ready")
-            elif row.role in (names.DEVELOPER, names.SETUP):
+            elif not gating:
                 lifecycle.block(tx, row, Failure("infra", reason, advice))
             else:
                 tx.emit(run.source, ev.RescueParked(reason))

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from mutirao.core import names
 from mutirao.core.errors import Failed
 from mutirao.core.states import FINISHED
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import Tree
 from mutirao.store.database import Database
 from mutirao.store.tables import bases, runs, tasks
-from mutirao.team import names
 from mutirao.team.team import tree_name
 
 _UNUSED_SECONDS = 3600

@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +16,7 @@ from mutirao.repo.git import Git
 
 MAX_CHANGE_BYTES = 200 << 20
 SUBMODULE = "160000"
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _ABSENT = "000000"
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
 
@@ -88,7 +89,18 @@ class Mirror:
     async def graft(self, commit: str, donor: str, paths: Sequence[str]) -> str:
         """The tree of `commit`, with those paths as `donor` has them."""
         entries = await self.changed_entries(commit, donor)
-        request = "".join(f"{entries[path].mode} {entries[path].blob}\t{path}\0" for path in paths)
+        return await self._with_entries(commit, {path: entries[path] for path in paths})
+
+    async def with_files(self, commit: str, files: Mapping[str, str | None]) -> str:
+        """The tree of `commit` with those files written or, for None, deleted."""
+        entries = {}
+        for path, text in files.items():
+            blob = (await self.git("hash-object", "-w", "--stdin", stdin=(text or "").encode())).text
+            entries[path] = TreeEntry(_ABSENT if text is None else "100755" if text[:2] == "#!" else "100644", blob)
+        return await self._with_entries(commit, entries)
+
+    async def _with_entries(self, commit: str, entries: Mapping[str, TreeEntry]) -> str:
+        request = "".join(f"{entry.mode} {entry.blob}\t{path}\0" for path, entry in entries.items())
         with TemporaryDirectory() as scratch:
             env = {"GIT_INDEX_FILE": f"{scratch}/index"}
             await self.git("read-tree", commit, env=env)

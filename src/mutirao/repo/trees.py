@@ -20,13 +20,12 @@ from pathlib import Path
 from mutirao.core.errors import Failed, Origin
 from mutirao.core.text import decode
 from mutirao.repo.git import Git, execute
-from mutirao.repo.mirror import SUBMODULE, Mirror
+from mutirao.repo.mirror import EMPTY_TREE, SUBMODULE, Mirror
 from mutirao.sandbox.bubblewrap import GIT_OBJECTS, WORKSPACE
 from mutirao.sandbox.sandbox import kill_leftovers
 
 NEVER_COMMITTED = """node_modules/ .venv/ /venv/ __pycache__/ *.pyc *.egg-info/ .pytest_cache/ .mypy_cache/
     .ruff_cache/ .hypothesis/ .tox/ .nox/ .nyc_output/ .coverage .DS_Store .mutirao-draft""".split()  # noqa: SIM905
-_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _AGENT_CONFIG = """[core]
     repositoryformatversion = 0
     checkStat = minimal
@@ -129,7 +128,7 @@ class Tree:
             "ls-files", "-z", "--others", "--directory", "--no-empty-directory", "--exclude-standard"
         )
         products = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in added.paths if "\n" not in path]
-        await self._git()("read-tree", "--reset", "-u", _EMPTY_TREE)
+        await self._git()("read-tree", "--reset", "-u", EMPTY_TREE)
         await _remove(self.workspace / ".git", self.folder / "tmp", self.folder / "run", self.folder / "index")
         setup = Setup(commit=commit, hosts=sorted({*self.setup.hosts, *hosts}), products=products, read=read)
         (self.folder / "setup.json").write_text(json.dumps(vars(setup)))

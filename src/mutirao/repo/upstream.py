@@ -116,6 +116,10 @@ class Local:
         found = await self._git("show-ref", "--verify", "--hash", f"refs/heads/{branch}", check=False)
         return None if found.code else found.text
 
+    async def has(self, branch: str) -> bool:
+        """In a repository of its own: git would otherwise answer for one that holds the folder."""
+        return Path(self.source, ".git", "HEAD").exists() and await self.tip(branch) is not None
+
     async def is_dirty(self) -> bool:
         status = await self._git(
             "status", "--porcelain", "--ignore-submodules", check=False, env={"GIT_OPTIONAL_LOCKS": "0"}
@@ -140,7 +144,7 @@ class Local:
         if folder is None:
             await self._git("update-ref", "-m", "mutirao: merge", f"refs/heads/{branch}", commit, parent)
             return
-        if await self.tip(branch) != parent:
+        if (await self.tip(branch) or "") != parent:
             raise Failed("infra", f"{branch} moved while the merge was being checked.", "Merge again.")
         # The user's settings for this branch could otherwise turn the merge into a squash.
         env = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": f"branch.{branch}.mergeOptions", "GIT_CONFIG_VALUE_0": ""}
@@ -152,6 +156,18 @@ class Local:
             raise Failed(
                 "policy", f"Nothing was merged: {cause}.", f"Commit, stash or move that in {folder}, then merge again."
             )
+
+    async def bootstrap(self, mirror: Mirror, branches: Sequence[str], commit: str) -> None:
+        """Make the repository, with the first of the branches checked out. It goes on from wherever it stopped."""
+        folder = Path(self.source)
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()) and not (folder / ".git").is_dir():
+            raise Failed("policy", f"{folder} is no longer empty, so it was left as it is.", "Empty it, then resume.")
+        await self._git("init", "--quiet", f"--initial-branch={branches[0]}")
+        await self._receive(mirror, commit, [])
+        for branch in reversed(branches):  # the first is last, so its tip shows that the work is whole
+            if await self.tip(branch) is None:
+                await self.land(mirror, branch, commit, "")
 
     async def _receive(self, mirror: Mirror, commit: str, built_on: Sequence[str]) -> None:
         """Copy what the commit adds, and move no ref. A fetch would first read every branch that a backlog has made."""

@@ -33,9 +33,9 @@ _GENERATED = {
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
-# A socket belongs to the network it was made in. This makes the proxy's there and hands it to the host.
-_HAND_OVER_LISTENER = (
-    f"from _socket import *; s = socket(); s.bind(('127.0.0.1', {PROXY_PORT})); s.listen(256); import sys; "
+# A socket belongs to the network it was made in. This makes one there and hands it to the host.
+_HAND_OVER_SOCKET = (
+    "from _socket import *; import sys; s = socket(int(sys.argv[1])); "
     "socket(fileno=1).sendmsg([b'!'], [(SOL_SOCKET, SCM_RIGHTS, s.fileno().to_bytes(4, sys.byteorder))])"
 )
 _MEND = (
@@ -85,17 +85,24 @@ class Jail:
 
     async def listener(self) -> socket.socket:
         """Wait until the sandbox is up, and take the socket on which its proxy will listen."""
-        with suppress(OSError):
-            command = f"{quote(str(self.toolchains.python))} -I -S -c {quote(_HAND_OVER_LISTENER)} || exit\n"
-            self.socket.sendall(command.encode())
-            await asyncio.wait_for(_readable(self.socket.fileno()), 30)
-            if descriptors := socket.recv_fds(self.socket, 1, 1)[1]:
-                return socket.socket(fileno=descriptors[0])
+        if listener := await self.socket_inside(socket.AF_INET):
+            listener.bind(("127.0.0.1", PROXY_PORT))
+            listener.listen(256)
+            return listener
         cause = one_line(decode((self._runtime / "stderr").read_bytes()), 300) or "it said nothing"
         denied = any(word in cause for word in ("namespace", "uid map", "not permitted", "RTM_NEWADDR"))
         raise Failed(
             "infra", f"bubblewrap could not start a sandbox ({cause}).", _MEND if denied else "Run `mutirao doctor`."
         )
+
+    async def socket_inside(self, family: socket.AddressFamily) -> socket.socket | None:
+        with suppress(OSError):
+            python = f"{quote(str(self.toolchains.python))} -I -S -c {quote(_HAND_OVER_SOCKET)}"
+            self.socket.sendall(f"{python} {family.value} || exit\n".encode())
+            await asyncio.wait_for(_readable(self.socket.fileno()), 30)
+            if descriptors := socket.recv_fds(self.socket, 1, 1)[1]:
+                return socket.socket(fileno=descriptors[0])
+        return None
 
     async def kill(self) -> None:
         self.socket.close()

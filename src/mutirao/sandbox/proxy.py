@@ -59,7 +59,7 @@ class Proxy:
                         upstream[1].write(request)
                     else:
                         writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                    await asyncio.gather(_pump(reader, upstream[1]), _pump(upstream[0], writer))
+                    await asyncio.gather(pump(reader, upstream[1]), pump(upstream[0], writer))
                 finally:
                     upstream[1].close()
         except (ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
@@ -118,7 +118,7 @@ def _refuse(writer: asyncio.StreamWriter, status: str, detail: str = "") -> None
     writer.write(f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body)
 
 
-async def _pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+async def pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
     try:
         while chunk := await source.read(1 << 16):
             sink.write(chunk)

@@ -8,6 +8,7 @@ import asyncio
 import os
 import secrets
 import shutil
+import socket
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -181,6 +182,10 @@ class Sandbox:
         await self._ask(f"kill_marked {process.id}; echo 0")
         with suppress(TimeoutError):
             await asyncio.wait_for(process.output.ended.wait(), 2)
+
+    async def socket_inside(self, family: socket.AddressFamily) -> socket.socket | None:
+        """An unconnected socket on the sandbox's own network. None if the sandbox has stopped."""
+        return await self._jail.socket_inside(family) if self._jail else None
 
     async def read(self, path: str, limit: int) -> bytes | None:
         """A file's bytes, or None where nothing has that name."""

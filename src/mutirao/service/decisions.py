@@ -1,15 +1,17 @@
 """The decisions that agents wait for."""
 
 from dataclasses import replace
+from shlex import quote
 
 from mutirao.core import events as ev
+from mutirao.core import forms
 from mutirao.core.actions import MINIMUM_ROLE
-from mutirao.core.errors import UsageError
+from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.permissions import Pattern
 from mutirao.core.text import listing, one_line, storable
 from mutirao.service.app import App, checked_text, starts_with
-from mutirao.store import runs
-from mutirao.store.rows import Approval, RunRow, Task
+from mutirao.store import containers, ideas, runs
+from mutirao.store.rows import Approval, Project, RunRow, Task
 from mutirao.store.tables import approvals
 from mutirao.store.transaction import Source, Transaction
 
@@ -22,6 +24,8 @@ def pending(app: App, limit: int | None = None) -> list[Approval]:
 def approve(app: App, name: str, *, always: bool = False) -> Approval:
     with app.db.write() as tx:
         approval = _undecided(tx, app, name, question=False)
+        if approval.action and approval.action.type == "approve_plan":
+            _require_container(tx, approval)
         if always:
             if not approval.always:
                 raise UsageError(
@@ -32,7 +36,7 @@ def approve(app: App, name: str, *, always: bool = False) -> Approval:
             permissions = folder.permissions()
             allow = dict.fromkeys((*permissions.allow, *map(Pattern.parse, approval.always)))
             folder.save_permissions(replace(permissions, allow=tuple(allow)))
-        tx.update(approval, state="approved")
+        tx.update(approval, state="approved", decided_by=app.person)
         rule = f"approved by {app.person}" + (f", always: {', '.join(approval.always)}" if always else "")
         _resume(tx, app, approval, ev.ActionApproved(approval.id, rule))
     return approval
@@ -41,7 +45,7 @@ def approve(app: App, name: str, *, always: bool = False) -> Approval:
 def deny(app: App, name: str, reason: str) -> Approval:
     reason = checked_text(reason, "reason")
     with app.db.write() as tx:
-        approval = tx.update(_undecided(tx, app, name, question=False), state="denied")
+        approval = tx.update(_undecided(tx, app, name, question=False), state="denied", decided_by=app.person)
         _resume(tx, app, approval, ev.ActionDenied(approval.id, f"denied by {app.person}", reason))
     return approval
 
@@ -49,12 +53,25 @@ def deny(app: App, name: str, reason: str) -> Approval:
 def answer(app: App, name: str, text: str) -> Approval:
     text = checked_text(text, "answer")
     with app.db.write() as tx:
-        question = tx.update(_undecided(tx, app, name, question=True), state="answered")
-        task = tx.get(Task, question.task_id or "")
-        tx.update(task, notes=(*task.notes, f'Asked "{one_line(question.reason, 500)}", they answered: {text}'))
-        told = ev.Told(f"The person answered: {text}\n\nNow decide, and call `submit_verdict` again.", "person")
-        _resume(tx, app, question, ev.QuestionAnswered(question.id, text), told)
+        question = tx.update(_undecided(tx, app, name, question=True), state="answered", decided_by=app.person)
+        text = forms.expand(question.form, text)
+        told = f"The person answered:\n\n{text}"
+        if question.task_id:
+            task = tx.get(Task, question.task_id)
+            tx.update(task, notes=(*task.notes, f'Asked "{one_line(question.reason, 500)}", they answered: {text}'))
+            told = f"The person answered: {text}\n\nNow decide, and call `submit_verdict` again."
+        else:
+            ideas.note_words(tx, tx.get(RunRow, question.run_id).session_id, [text])
+        _resume(tx, app, question, ev.QuestionAnswered(question.id, text), ev.Told(told, "person"))
     return question
+
+
+def _require_container(tx: Transaction, approval: Approval) -> None:
+    if not containers.is_running(tx, approval.project_id):
+        raise MutiraoError(
+            "The plan cannot start: the project's container is not running. "
+            f"Start it with `mutirao container start --repo {quote(tx.get(Project, approval.project_id).source)}`."
+        )
 
 
 def _undecided(tx: Transaction, app: App, name: str, *, question: bool) -> Approval:

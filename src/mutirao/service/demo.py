@@ -18,6 +18,9 @@ async def stage(app: App, name: str) -> Request:
     script = load_script(name)
     (demos := app.db.home.root / "demos").mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=demos), script["name"])
+    models = ModelChoice(default=SCRIPTED + name)
+    if "idea" in script:
+        return Request(text=script["idea"], repo=str(folder), models=models, changes=Changes())
     for path, content in script["files"].items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(content, encoding="utf-8")
@@ -33,6 +36,6 @@ async def stage(app: App, name: str) -> Request:
         text=script.get("task"),
         backlog=folder.with_name("backlog.md") if "backlog" in script else None,
         repo=str(folder),
-        models=ModelChoice(default=SCRIPTED + name),
+        models=models,
         changes=Changes(settings={"setup": "", "check": script["check"]}, permissions=permissions),
     )

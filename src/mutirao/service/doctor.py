@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from mutirao.actions.containers import observe
 from mutirao.agent.model import Models
 from mutirao.core.changes import FileChange
 from mutirao.core.errors import MutiraoError
 from mutirao.core.states import Resources
 from mutirao.repo.git import MINIMUM_VERSION, execute
-from mutirao.service import containers
 from mutirao.service.app import App
 from mutirao.team import scanning
 from mutirao.team.secrets import SecretScanner
@@ -48,7 +48,7 @@ async def _git() -> Diagnosis:
 
 
 async def _sandbox() -> list[Diagnosis]:
-    observed, wanted = await containers.observe(), Resources()
+    observed, wanted = await observe(), Resources()
     if observed.fault:
         return [Diagnosis("sandbox", "fault", str(observed.fault))]
     amounts = {

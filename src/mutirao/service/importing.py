@@ -1,27 +1,24 @@
 """Turning tickets into tasks."""
 
-import re
-import secrets
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
-from mutirao.core import events as ev
 from mutirao.core.backlog.tickets import BacklogError, Ticket, in_order
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
-from mutirao.core.text import one_line
 from mutirao.service.app import MAX_TEXT_BYTES, App
-from mutirao.store import budgets, dependencies, runs
-from mutirao.store.rows import Base, RunRow, Session, Task
+from mutirao.store import dependencies, runs
+from mutirao.store.rows import RunRow, Session, Task
 from mutirao.store.tables import projects, tasks
 from mutirao.store.tables import runs as run_table
-from mutirao.store.transaction import Source, Transaction
+from mutirao.store.transaction import Transaction
 from mutirao.team import lifecycle
+from mutirao.team.queueing import Queueing
 
 
 @dataclass(frozen=True)
@@ -60,63 +57,36 @@ def _imported(app: App, source: str) -> list[tuple[str, str]]:
         return [(row.reference, row.key) for row in tx.execute(query.where(tasks.c.reference != ""))]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Queueing:
-    """What all the tasks of one run share."""
+def add_backlog(tx: Transaction, queueing: Queueing, backlog: Backlog) -> tuple[list[str], list[str]]:
+    """Return the ids of the new tasks, and of those that an earlier import made."""
+    ours = tasks.c.project_id == queueing.session.project_id, tasks.c.key.is_not(None)
+    rows = tx.execute(sa.select(tasks.c.key, tasks.c.id, tasks.c.state).where(*ours)).all()
+    ids, finished = {row.key: row.id for row in rows}, {row.key for row in rows if row.state in FINISHED}
+    known = [ticket.key for ticket in backlog.tickets if ticket.key in ids]
+    _take_over(tx, queueing.session, [ids[key] for key in known if key not in finished])
+    added = []
+    for ticket in backlog.tickets:
+        if ticket.key not in ids:
+            task = queueing.add(tx, ticket.title, key=ticket.key, reference=ticket.reference, **_text(ticket))
+            ids[ticket.key] = task.id
+            added.append(task.id)
+            if needs := [ids[key] for key in ticket.needs if key not in finished]:
+                dependencies.add(tx, task.id, needs)
+    return added, [ids[key] for key in known]
 
-    session: Session
-    base: Base
-    branch: str
-    max_steps: int | None
 
-    def add(self, tx: Transaction, title: str, description: str, ticket: Ticket | None = None) -> Task:
-        task = Task(
-            id=_new_id(tx, title, ticket.reference if ticket else ""),
-            project_id=self.session.project_id,
-            session_id=self.session.id,
-            base_id=self.base.id,
-            base_branch=self.branch,
-            start=self.base.commit,
-            stacked_on=(self.base.commit,),
-            title=one_line(title, 72),
-            description=description,
-            key=ticket.key if ticket else None,
-            reference=ticket.reference if ticket else "",
-            criteria=ticket.criteria if ticket else (),
-            module=ticket.module if ticket else "",
-        )
-        tx.insert(task)
-        tx.insert(budgets.for_task(task.project_id, task.id, self.max_steps))
-        tx.emit(Source.of(task, self.session.opened_by), ev.TaskCreated(task.id, task.title))
-        tx.wakes = True
-        return task
+def _take_over(tx: Transaction, session: Session, task_ids: list[str]) -> None:
+    """This run's models and budget apply to what an earlier import left unfinished."""
+    tx.execute(sa.update(tasks).where(tasks.c.id.in_(task_ids)).values(session_id=session.id))
+    theirs = run_table.c.task_id.in_(task_ids), run_table.c.state != "done"
+    tx.execute(sa.update(run_table).where(*theirs).values(session_id=session.id))
+    for run in tx.select(RunRow, *theirs, run_table.c.waiting_for.in_(("budget", "provider"))):
+        runs.wake(tx, run, session.opened_by)
 
-    def add_backlog(self, tx: Transaction, backlog: Backlog) -> tuple[list[str], list[str]]:
-        """Return the ids of the new tasks, and of those that an earlier import made."""
-        ours = tasks.c.project_id == self.session.project_id, tasks.c.key.is_not(None)
-        rows = tx.execute(sa.select(tasks.c.key, tasks.c.id, tasks.c.state).where(*ours)).all()
-        ids, finished = {row.key: row.id for row in rows}, {row.key for row in rows if row.state in FINISHED}
-        known = [ids[ticket.key] for ticket in backlog.tickets if ticket.key in ids]
-        self._take_over(
-            tx, [ids[ticket.key] for ticket in backlog.tickets if ticket.key in ids and ticket.key not in finished]
-        )
-        added = []
-        for ticket in backlog.tickets:
-            if ticket.key not in ids:
-                task = self.add(tx, ticket.title, _description(ticket), ticket)
-                ids[ticket.key] = task.id
-                added.append(task.id)
-                if needs := [ids[key] for key in ticket.needs if key not in finished]:
-                    dependencies.add(tx, task.id, needs)
-        return added, known
 
-    def _take_over(self, tx: Transaction, task_ids: list[str]) -> None:
-        """This run's models and budget apply to what an earlier import left unfinished."""
-        tx.execute(sa.update(tasks).where(tasks.c.id.in_(task_ids)).values(session_id=self.session.id))
-        theirs = run_table.c.task_id.in_(task_ids), run_table.c.state != "done"
-        tx.execute(sa.update(run_table).where(*theirs).values(session_id=self.session.id))
-        for run in tx.select(RunRow, *theirs, run_table.c.waiting_for.in_(("budget", "provider"))):
-            runs.wake(tx, run, self.session.opened_by)
+def count_unfinished(tx: Transaction, session: Session) -> int:
+    theirs = tasks.c.session_id == session.id, tasks.c.state.not_in(FINISHED)
+    return tx.execute(sa.select(sa.func.count()).where(*theirs)).scalar_one()
 
 
 def follow_edits(tx: Transaction, project_id: str, backlog: Backlog, person: str) -> list[str]:
@@ -130,7 +100,7 @@ def follow_edits(tx: Transaction, project_id: str, backlog: Backlog, person: str
     }
     notes = []
     for ticket in (*backlog.tickets, *backlog.done):
-        text = {"description": _description(ticket), "criteria": ticket.criteria, "module": ticket.module}
+        text = _text(ticket)
         if (task := by_key.get(ticket.key)) is None:
             if ticket.reference and (old := unlisted.get(ticket.reference)):
                 notes.append(
@@ -147,19 +117,6 @@ def follow_edits(tx: Transaction, project_id: str, backlog: Backlog, person: str
     return notes
 
 
-def _description(ticket: Ticket) -> str:
-    return f"{ticket.title}\n\n{ticket.description}".strip()
-
-
-def _new_id(tx: Transaction, title: str, reference: str) -> str:
-    """Readable in a list of branches, and short enough to type."""
-
-    def words(text: str) -> list[str]:
-        plain = unicodedata.normalize("NFKD", text[:200].lower()).encode("ascii", "ignore").decode()
-        return [word[:12] for word in re.findall(r"[a-z0-9]+", plain)]
-
-    telling = [word for word in words(title) if word not in ("a", "an", "the", "to", "of")]
-    stem = [*words(reference)[:2], *telling[:3]] or ["task"]
-    while tx.find(Task, task_id := "-".join([*stem, secrets.token_hex(2)])):
-        pass
-    return task_id
+def _text(ticket: Ticket) -> dict[str, Any]:
+    description = f"{ticket.title}\n\n{ticket.description}".strip()
+    return {"description": description, "criteria": ticket.criteria, "module": ticket.module}

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from mutirao.actions.containers import Observation, observe
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.errors import UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import FINISHED, check_image
@@ -13,10 +15,11 @@ from mutirao.repo.upstream import Local
 from mutirao.service import containers, importing, projects
 from mutirao.service.app import App, checked_text
 from mutirao.store import budgets
-from mutirao.store.rows import Budget, Project, Session, Task
+from mutirao.store.rows import Budget, Project, Session, Task, new_id
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
 from mutirao.team import bases, lifecycle
+from mutirao.team.queueing import Queueing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +55,7 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         check_image(request.image)
     head = await projects.read_head(request.repo, request.base)
     backlog = importing.read_backlog(app, request.backlog, head.upstream.source) if request.backlog else None
-    for name in (request.models.default, *request.models.by_role.values()):
-        models.get(name)
-    observed = await containers.observe()
-    if observed.fault:
-        raise observed.fault
-
+    observed = await check_means(models, request)
     project = projects.adopt(app, head.upstream.source, request.changes)
     survey = await projects.survey(app, project, head)
     containers.start(app, project, observed)
@@ -68,23 +66,20 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         notes.append("Your uncommitted changes are left alone, and agents do not see them.")
 
     with app.db.write() as tx:
-        raises_limits = (request.max_steps or 0) > budgets.TASK_STEPS or request.budget_usd is not None
-        actor = app.require(tx, project.id, "owner" if raises_limits else "developer")
-        session = tx.insert(Session(project_id=project.id, opened_by=app.person, models=request.models))
-        tx.insert(Budget(project_id=project.id, scope=f"session:{session.id}", max_usd=request.budget_usd))
-        tx.emit(actor, ev.SessionOpened(session.id))
+        session = open_session(tx, app, project, request, new_id())
         bases.doubt_if_red(tx, survey.base.id)
         base = bases.register(tx, survey.base, session.id)
-        queueing = importing.Queueing(session=session, base=base, branch=head.branch, max_steps=request.max_steps)
+        queueing = Queueing(session=session, base=base, branch=head.branch, max_steps=request.max_steps)
         task = None
         if backlog:
             notes += importing.follow_edits(tx, project.id, backlog, app.person)
-            added, known = queueing.add_backlog(tx, backlog)
+            added, known = importing.add_backlog(tx, queueing, backlog)
         else:
             assert text
             notes += _supersede(tx, app, project, text)
-            task = queueing.add(tx, text.partition("\n")[0].lstrip("# ") or text, text)
+            task = queueing.add(tx, text.partition("\n")[0].lstrip("# ") or text, description=text)
             added, known = [task.id], []
+        limit = _most_it_can_cost(importing.count_unfinished(tx, session), request.budget_usd, project)
     return Accepted(
         project=project,
         branch=head.branch,
@@ -94,8 +89,26 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         added=added,
         known=known,
         done=len(backlog.done) if backlog else 0,
-        limit=_most_it_can_cost(len(added) + len(known), request.budget_usd, project),
+        limit=limit,
     )
+
+
+async def check_means(models: Models, request: Request) -> Observation:
+    """That each model can be loaded and a sandbox can be had."""
+    for name in (request.models.default, *request.models.by_role.values()):
+        models.get(name)
+    if (observed := await observe()).fault:
+        raise observed.fault
+    return observed
+
+
+def open_session(tx: Transaction, app: App, project: Project, request: Request, session_id: str) -> Session:
+    raises_limits = (request.max_steps or 0) > budgets.TASK_STEPS or request.budget_usd is not None
+    actor = app.require(tx, project.id, "owner" if raises_limits else "developer")
+    session = tx.insert(Session(id=session_id, project_id=project.id, opened_by=app.person, models=request.models))
+    tx.insert(Budget(project_id=project.id, scope=f"session:{session.id}", max_usd=request.budget_usd))
+    tx.emit(actor, ev.SessionOpened(session.id))
+    return session
 
 
 def _supersede(tx: Transaction, app: App, project: Project, text: str) -> list[str]:
@@ -126,7 +139,7 @@ def choose_models(default: str | None, by_role: dict[str, str]) -> ModelChoice:
             "ANTHROPIC_API_KEY, openai:NAME and OPENAI_API_KEY, google:NAME and GOOGLE_API_KEY, openrouter:NAME and "
             "OPENROUTER_API_KEY, or ollama:NAME with none."
         )
-    known = ("developer", "qa", "qa-automation", "qa-performance-security")
+    known = (names.DEVELOPER, "qa", *names.REVIEWERS, "leads", *names.LEADS, names.WORKFLOWS)
     for role, name in by_role.items():
         if role not in known or not name:
             problem = f"{role} is given no model" if role in known else f"There is no role {role!r}"

@@ -1,6 +1,5 @@
 """A person's words to the agent that has a task."""
 
-from mutirao.core import events as ev
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
 from mutirao.core.text import storable
@@ -8,7 +7,7 @@ from mutirao.service.app import App, checked_text, starts_with
 from mutirao.service.resuming import resume_task
 from mutirao.service.steering import refuse_during_merge
 from mutirao.store import messages
-from mutirao.store.rows import Message, Task
+from mutirao.store.rows import Message, RunRow, Task
 from mutirao.store.tables import messages as message_table
 from mutirao.store.transaction import Source
 from mutirao.team import lifecycle
@@ -47,6 +46,6 @@ def unsay(app: App, name: str) -> Message:
         message = found[0]
         if message.sender != app.person:
             raise UsageError("Only its sender can cancel a message.")
-        tx.delete(message)
-        tx.emit(Source.of(tx.get(Task, message.task_id), app.person), ev.MessageCancelled(message.id))
+        recipient = tx.find(Task, message.recipient) or tx.get(RunRow, message.recipient)
+        messages.cancel(tx, message, Source.of(recipient, app.person))
     return message

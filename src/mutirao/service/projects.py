@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.actions import Action, ActionType, Verdict
 from mutirao.core.errors import UsageError
 from mutirao.core.permissions import Permissions
@@ -18,7 +19,7 @@ from mutirao.store.home import read_permissions
 from mutirao.store.rows import AutonomyRule, Member, Project, new_id
 from mutirao.store.tables import autonomy, projects
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import bases, names
+from mutirao.team import bases
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -57,6 +58,8 @@ class Changes:
             name: None if name in ("setup", "check") and value == "auto" else value
             for name, value in self.settings.items()
         }
+        if "setup" in given:  # it is now the person's own
+            given |= {"setup_is_proposed": False}
         return replace(settings, env=env, **given)
 
 
@@ -118,9 +121,9 @@ async def survey(app: App, project: Project, head: Head) -> bases.Survey:
 
 def set_autonomy(app: App, repo: str | None, agent: str, action_type: str, verdict: Verdict | None) -> None:
     """A verdict of None removes the rule."""
-    others = (*names.REVIEWERS, names.GATES, names.SETUP)
+    others = (*names.LEADS, *names.REVIEWERS, names.GATES, names.SETUP)
     if agent not in others and not re.fullmatch(r"dev-[1-9][0-9]*", agent):
-        raise UsageError(f"There is no agent {agent!r}. They are dev-1, dev-2 and so on, {listing(others)}.")
+        raise UsageError(f"There is no agent {agent!r}. They are dev-1, dev-2 and so on, {listing(others, 20)}.")
     if action_type not in ("*", *get_args(ActionType)):
         raise UsageError(f"{action_type!r} is not one of {listing(('*', *get_args(ActionType)), 20)}.")
     with app.db.write() as tx:

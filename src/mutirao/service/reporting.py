@@ -1,18 +1,18 @@
 """The morning page: what is ready, what needs a decision, what is blocked, and what it all cost."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from mutirao.service import delivery, status
+from mutirao.service import delivery, progress, status
 from mutirao.service.app import App
 from mutirao.service.status import TaskView
-from mutirao.store.budgets import COUNTERS
+from mutirao.store.budgets import total
 from mutirao.store.rows import Budget
 from mutirao.store.tables import budgets
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    ideas: list[progress.IdeaView]  # those that the leads are not done with
     ready: list[TaskView]  # in the order in which to merge them
     held: dict[str, str]  # why `merge --all` leaves a ready task out
     deciding: list[TaskView]
@@ -27,7 +27,8 @@ class Report:
 
 def report(app: App, repo: str | None) -> Report:
     views = status.status(app, repo=repo, journals=False)
-    projects = {view.project.id: view.project for view in views}
+    ideas = progress.of_ideas(app, repo=repo)
+    projects = {project.id: project for project in (*(v.project for v in views), *(v.project for v in ideas))}
     by_task: dict[str, dict[str, Budget]] = {view.task.id: {} for view in views}
     with app.db.read() as tx:
         for row in tx.select(Budget, budgets.c.project_id.in_(projects), budgets.c.scope.startswith("role:")):
@@ -43,23 +44,19 @@ def report(app: App, repo: str | None) -> Report:
     sections["ready"].sort(key=lambda view: view.task.ready_at or 0)
     return Report(
         **sections,
+        ideas=[view for view in ideas if view.next_command],
         held={
             task.id: why for project in projects.values() for task, why in delivery.mergeable(app, project.source)[1]
         },
         stalls=[project.stalled for project in projects.values() if project.stalled],
-        by_role={role: _sum([spent[role] for spent in by_task.values() if role in spent]) for role in roles},
+        by_role={role: total([spent[role] for spent in by_task.values() if role in spent]) for role in roles},
         by_task=by_task,
-        total=_sum([view.spent for view in views]),
+        total=total([*(view.spent for view in views), *(view.spent for view in ideas)]),
     )
 
 
 def _section(view: TaskView) -> str:
     by_state = {"awaiting_user": "ready", "blocked": "blocked", "merged": "finished", "closed": "finished"}
     return by_state.get(view.task.state) or (
-        "under_way" if view.waiting_for in (None, "timer", "dependency") else "deciding"
+        "under_way" if view.waiting_for in (None, "timer", "dependency", "plan") else "deciding"
     )
-
-
-def _sum(rows: list[Budget]) -> Budget:
-    totals: dict[str, Any] = {name: sum(getattr(row, name) for row in rows) for name in COUNTERS}
-    return Budget(project_id="", scope="", **totals)

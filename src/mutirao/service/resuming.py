@@ -4,32 +4,32 @@ from contextlib import suppress
 
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
-from mutirao.core.errors import UsageError
+from mutirao.core import names
+from mutirao.core.errors import StillPaused, UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import WORKING
 from mutirao.core.text import storable
 from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
+from mutirao.service import leads
 from mutirao.service.app import App, find_task
 from mutirao.store import budgets, log, messages, runs
 from mutirao.store.rows import Base, Developer, Project, RunRow, Session, Task
 from mutirao.store.tables import developers, tasks
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import bases, briefs, lifecycle, names, stacking
+from mutirao.team import bases, briefs, lifecycle, stacking
 
 _RESUMABLE = (tasks.c.state == "blocked") | (
     tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(("stop", "resume", "provider", "budget"))
 )
 
 
-class StillPaused(UsageError):
-    """Resuming would change nothing until a budget is raised."""
-
-
 async def resume(app: App, name: str | None, model: str | None = None) -> list[str]:
-    """Resume a task, or an agent's tasks, or with no name everything. Return what was resumed."""
+    """Resume a task, a lead or an agent's tasks, or with no name everything. Return what was resumed."""
     if model:
         Models(app.home).get(model)
+    if name and leads.is_lead(name):
+        return [leads.resume(app, name, model)]
     with app.db.write() as tx:
         agents = tx.select(Developer, *([developers.c.name == storable(name)] if name is not None else []))
         resumed = [agent.name for agent in agents if _rearm(tx, app, agent)]
@@ -45,6 +45,9 @@ async def resume(app: App, name: str | None, model: str | None = None) -> list[s
         with suppress(*(() if name else (StillPaused,))):
             await resume_task(app, task, model)
             resumed.append(task.id)
+    for lead in [] if name is not None else leads.resumable(app):
+        with suppress(StillPaused):
+            resumed.append(leads.resume(app, lead, model))
     if not resumed and name is not None:
         raise UsageError(f"{name} has nothing to resume.")
     return resumed
@@ -75,7 +78,7 @@ async def resume_task(app: App, task: Task, model: str | None) -> None:
         base = (await bases.survey(mirror, project, commit)).base
 
     with app.changing(task.id) as (tx, task):
-        if task.state != "blocked" and task.waiting_for in (None, "approval", "question", "dependency"):
+        if task.state != "blocked" and task.waiting_for in (None, "approval", "question", "dependency", "plan"):
             raise UsageError(f"{task.id} has nothing to resume: {_standing(task)}")
         if task.waiting_for == "budget" and budgets.exhausted(tx, tx.get(RunRow, task.run_id or "")):
             raise StillPaused(task.waiting_note)
@@ -103,18 +106,18 @@ def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base
         committed = [event.commit for event in log.of_run(tx, run.id) if isinstance(event, ev.Committed)]
         lifecycle.start_gates(tx, task, commit=committed[0] if committed else None)
         return
-    if task.failure and task.failure.origin != "infra" and run.role == names.DEVELOPER:
+    if task.failure and task.failure.origin != "infra" and run.role in names.AUTHORS:
         tx.emit(source, ev.Told(briefs.after_block(task.failure.reason), "server"))
         tx.update(task, rounds=0)
     elif run.waiting_for == "resume":
         tx.emit(source, ev.TurnResumed(automatic=False))
     if task.state == "blocked":
-        lifecycle.move(tx, task, "in_progress" if run.role == names.DEVELOPER else "awaiting_qa", by=app.person)
+        lifecycle.move(tx, task, "in_progress" if run.role in names.AUTHORS else "awaiting_qa", by=app.person)
     runs.wake(tx, run, app.person)
 
 
 def _standing(task: Task) -> str:
-    if task.waiting_for == "dependency":
+    if task.waiting_for in ("dependency", "plan"):
         return task.waiting_note
     if task.waiting_for:
         return f"it waits for your decision on {task.waiting_note}. See `mutirao approvals`."

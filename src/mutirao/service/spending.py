@@ -1,11 +1,13 @@
 """Seeing and raising budgets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
+from mutirao.service import leads
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import budgets, runs
 from mutirao.store.rows import Budget, Project, RunRow, Task
@@ -15,18 +17,30 @@ from mutirao.store.transaction import Transaction
 
 
 def overview(app: App, name: str | None) -> list[tuple[str, Budget]]:
-    """Each project's day, then each unfinished task (or the one named) with the run that it belongs to."""
+    """Each project's day, then each unfinished task (or the work named) with the run that it belongs to."""
     with app.db.read() as tx:
-        chosen = [find_task(tx, name)] if name else tx.select(Task, tasks.c.state.not_in(FINISHED), order="created_at")
+        unfinished = tasks.c.state.not_in(FINISHED)
+        chosen: Sequence[Task | RunRow] = (
+            [_find_work(tx, name)] if name else tx.select(Task, unfinished, order="created_at")
+        )
         rows = []
         for project in tx.select(Project, order="name"):
             unspent = Budget(project_id=project.id, scope=budgets.today(), max_usd=project.settings.daily_usd)
             rows.append((f"{project.name}, today", tx.find(Budget, project.id, unspent.scope) or unspent))
-        for task in chosen:
-            rows.append((task.id, tx.get(Budget, task.project_id, f"task:{task.id}")))
-            if (session := tx.get(Budget, task.project_id, f"session:{task.session_id}")).max_usd is not None:
-                rows.append((f"the run of {task.id}", session))
+        for work in chosen:
+            rows.append((work.id, tx.get(Budget, work.project_id, budgets.own_scope(work))))
+            if (session := tx.get(Budget, work.project_id, f"session:{work.session_id}")).max_usd is not None:
+                rows.append((f"the run of {work.id}", session))
     return rows
+
+
+def _find_work(tx: Transaction, name: str) -> Task | RunRow:
+    if not leads.is_lead(name):
+        return find_task(tx, name)
+    lead, _, idea = name.partition("@")
+    if run := tx.find(RunRow, leads.find_idea(tx, idea).run_of(lead)):
+        return run
+    raise UsageError(f"{lead} has not started on this idea.")
 
 
 def set_limits(
@@ -42,12 +56,12 @@ def set_limits(
     if (task_limits or run_usd is not None) and not name:
         raise UsageError("Name the task whose budget to set: `mutirao budget TASK --usd N`.")
     with app.write() as tx:
-        task = find_task(tx, name) if name else None
+        task = _find_work(tx, name) if name else None
         project = tx.get(Project, task.project_id) if task else find_project(tx, repo)
         actor = app.require(tx, project.id, "owner")
         changes: list[tuple[Budget, dict[str, float]]] = []
         if task and task_limits:
-            changes.append((tx.get(Budget, project.id, f"task:{task.id}"), task_limits))
+            changes.append((tx.get(Budget, project.id, budgets.own_scope(task)), task_limits))
         if task and run_usd is not None:
             changes.append((tx.get(Budget, project.id, f"session:{task.session_id}"), {"max_usd": run_usd}))
         if day_usd is not None:

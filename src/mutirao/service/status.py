@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
 from mutirao.core.journal import Journal
-from mutirao.core.states import WORKING
+from mutirao.core.names import COURIER, MERGE
+from mutirao.core.states import FINISHED, WORKING
 from mutirao.core.text import listing, one_line
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import containers, dependencies, log, messages, runs
@@ -17,7 +17,6 @@ from mutirao.store.tables import approvals, budgets, tasks
 from mutirao.store.tables import projects as project_table
 from mutirao.store.transaction import Transaction
 from mutirao.team import claims
-from mutirao.team.names import MERGE
 
 _CURSORS = sa.select(project_table.c.id, project_table.c.last_seq)
 MAX_JOURNALS = 20  # reading a journal costs as much as its run is long
@@ -85,7 +84,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
                 approval=approval,
                 needs=tuple(needs.get(task.id, ())),
                 next_command=_next_command(task, waiting_for, approval),
-                runs=tuple(_runs(tx, task, live)) if task.id in detailed else (),
+                runs=tuple(run_view(tx, row, live) for row in _shown_runs(tx, task)) if task.id in detailed else (),
                 messages=tuple(messages.queued(tx, task.id)) if task.id in detailed else (),
             )
             views.append(view)
@@ -107,29 +106,35 @@ def _holdup(tx: Transaction, project: Project, task: Task) -> tuple[str | None, 
 def _next_command(task: Task, waiting_for: str | None, approval: Approval | None) -> str | None:
     if task.state == "awaiting_user":
         return f"mutirao merge {task.id}"
-    if task.state == "blocked" or waiting_for in ("stop", "resume", "provider"):
-        return f"mutirao resume {task.id}"
+    if task.state in FINISHED or waiting_for in ("dependency", "plan"):
+        return None
+    if task.kind != "code" and task.state == "in_progress" and not waiting_for:
+        return f"mutirao chat {task.developer}@{task.session_id}"
+    return command_for(task.id, "resume" if task.state == "blocked" else waiting_for, task.waiting_note, approval)
+
+
+def command_for(handle: str, waiting_for: str | None, note: str, approval: Approval | None) -> str:
+    if waiting_for in ("stop", "resume", "provider"):
+        return f"mutirao resume {handle}"
     if approval:
         return f"mutirao approve {approval.id}" if approval.action else f"mutirao answer {approval.id} TEXT"
-    if waiting_for == "dependency":
-        return None
     if waiting_for == "budget":
-        return task.waiting_note.split("`")[1]
+        return note.split("`")[1]
     commands = {"container": "mutirao container start", "developer": "mutirao resume dev-1"}
-    return commands.get(waiting_for or "", "mutirao work") if task.state in WORKING else None
+    return commands.get(waiting_for or "", "mutirao work")
 
 
-def _runs(tx: Transaction, task: Task, engine_is_live: bool) -> Iterator[RunView]:
-    for row in runs.unfinished(tx, task.id):
-        events = log.of_run(tx, row.id)
-        journal = Journal(events)
-        running = row.state == "running"
-        in_flight = () if running and engine_is_live else tuple(call.gist for call in journal.started.values())
-        unknown, interrupted = (
-            (*journal.unknown_outcomes, *in_flight),
-            running and not engine_is_live and row.role != MERGE,
-        )
-        yield RunView(row.agent, journal.plan, _stopped_at(row, journal, events), unknown, row.active_at, interrupted)
+def _shown_runs(tx: Transaction, task: Task) -> list[RunRow]:
+    return [] if task.waiting_for == "plan" else [row for row in runs.unfinished(tx, task.id) if row.role != COURIER]
+
+
+def run_view(tx: Transaction, row: RunRow, engine_is_live: bool) -> RunView:
+    events = log.of_run(tx, row.id)
+    journal, running = Journal(events), row.state == "running"
+    in_flight = () if running and engine_is_live else tuple(call.gist for call in journal.started.values())
+    unknown = (*journal.unknown_outcomes, *in_flight)
+    interrupted = running and not engine_is_live and row.role != MERGE
+    return RunView(row.agent, journal.plan, _stopped_at(row, journal, events), unknown, row.active_at, interrupted)
 
 
 def _stopped_at(row: RunRow, journal: Journal, events: list[ev.Event]) -> str:
@@ -144,11 +149,6 @@ def _stopped_at(row: RunRow, journal: Journal, events: list[ev.Event]) -> str:
             case ev.DelegationStarted():
                 return f"at the review by {event.reviewer}"
     return "at the start"
-
-
-def outcome(views: Collection[TaskView]) -> Literal["blocked", "waiting", "done"]:
-    states = {view.task.state for view in views}
-    return "blocked" if "blocked" in states else "waiting" if states.intersection(WORKING) else "done"
 
 
 def events(app: App, *, repo: str | None, task: str | None, after: int) -> Iterator[tuple[Project, ev.Record]]:
@@ -175,12 +175,12 @@ def cursors(app: App) -> dict[str, int]:
         return {row.id: row.last_seq for row in tx.execute(_CURSORS)}
 
 
-def news(app: App, seen: dict[str, int], kinds: Collection[type[ev.Event]]) -> list[ev.Record]:
-    """The events of those kinds since `seen`, which is moved to the end of the log."""
+def news(app: App, seen: dict[str, int], kinds: Collection[type[ev.Event]], only: str | None) -> list[ev.Record]:
+    """The events of those kinds since `seen`, which is moved to the end of the log. `only` names a project."""
     records = []
     with app.db.read() as tx:
         for project_id, end in tx.execute(_CURSORS).all():
-            if end > (start := seen.get(project_id, 0)):
+            if only in (None, project_id) and end > (start := seen.get(project_id, 0)):
                 records += log.after(tx, project_id, start, kinds=kinds, limit=end - start)
                 seen[project_id] = end
     return records

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.states import FINISHED, WORKING
 from mutirao.core.text import listing
@@ -12,7 +13,7 @@ from mutirao.store.rows import RunRow, Task
 from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import lifecycle, merging, names
+from mutirao.team import lifecycle, merging
 from mutirao.team.developing import preserve
 from mutirao.team.driving import keep_work
 

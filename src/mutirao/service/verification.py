@@ -74,9 +74,9 @@ def _disagreements(tx: Transaction, project: Project) -> Iterator[str]:
         try:
             Journal(log.of_run(tx, run.id))
         except (KeyError, AssertionError):
-            yield f"the history of {run.agent} on {run.task_id} does not replay"
+            yield f"the history of {run.agent} on {run.handle} does not replay"
         if run.waiting_for in ("approval", "question") and not runs.pending_approval(tx, run.id):
-            yield f"{run.agent} on {run.task_id} waits for a decision that is not pending"
+            yield f"{run.agent} on {run.handle} waits for a decision that is not pending"
     for task in tx.select(Task, tasks.c.project_id == project.id, tasks.c.state.not_in(FINISHED)):
         if task.run_id and not runs.unfinished(tx, task.id):
             yield f"{task.id} is {task.state}, but no run has it"
@@ -97,7 +97,7 @@ def _replay(tx: Transaction, project: Project) -> dict[str, object]:
                     facts[f"task {event.task}"] = event.state
                 case ev.Published():
                     facts[f"the branch of {record.task_id}"] = event.commit
-                case ev.Replied():
+                case ev.Replied() if record.task_id:
                     steps[record.task_id] += 1
                 case ev.ActionCreated(verdict="ask") | ev.QuestionAsked() | ev.MessageQueued():
                     facts[f"request {event.id}"] = "pending"
@@ -125,10 +125,9 @@ def _current(tx: Transaction, project: Project) -> dict[str, object]:
             facts[f"the branch of {task.id}"] = task.published
     for budget in tx.select(Budget, budgets.c.project_id == project.id, budgets.c.scope.startswith("task:")):
         facts[f"the step count of {budget.scope.removeprefix('task:')}"] = budget.steps
-    its_tasks = sa.select(tasks.c.id).where(tasks.c.project_id == project.id)
     requests: list[Approval | Message] = [
         *tx.select(Approval, approvals.c.project_id == project.id, runs.IS_PENDING),
-        *tx.select(Message, messages.c.task_id.in_(its_tasks)),
+        *tx.select(Message, messages.c.project_id == project.id),
     ]
     facts |= {f"request {request.id}": "pending" for request in requests}
     if container := tx.find(Container, project.id):

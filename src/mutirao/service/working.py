@@ -1,11 +1,12 @@
 """Being the engine, or following the one that is live, until nothing can move."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from mutirao.engine import readiness
 from mutirao.engine.engine import POLL_SECONDS, Engine
+from mutirao.engine.readiness import Focus as Focus
 from mutirao.service.app import App
 from mutirao.team.team import Team
 
@@ -15,12 +16,12 @@ _REFRESH_SECONDS = 0.1
 Watcher = Callable[[], Awaitable[bool]]
 
 
-async def work(app: App, team: Team, watch: Watcher, task_ids: Collection[str] | None = None) -> None:
-    """Return once `task_ids`, or all tasks, have settled. An engine first finishes what it is doing for others."""
+async def work(app: App, team: Team, watch: Watcher, focus: Focus) -> None:
+    """Return once the work in focus has settled. An engine first finishes what it is doing for others."""
 
     def settled() -> bool:
         with app.db.read() as tx:
-            return not readiness.can_move(tx, task_ids)
+            return not readiness.can_move(tx, focus)
 
     while True:
         with app.home.lock("engine", wait=False) as held:

@@ -1,6 +1,7 @@
 """What has been spent, and whether the next model call may be made."""
 
 import math
+from collections.abc import Collection
 from datetime import date
 from typing import Any
 
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 
 from mutirao.core.conversation import Usage
 from mutirao.core.text import count
-from mutirao.store.rows import Budget, Project, RunRow
+from mutirao.store.rows import Budget, Project, RunRow, Task
 from mutirao.store.tables import budgets
 from mutirao.store.transaction import Transaction
 
@@ -31,21 +32,37 @@ def today() -> str:
     return f"day:{date.today()}"
 
 
-def for_task(project_id: str, task_id: str, max_steps: int | None = None) -> Budget:
+def own_scope(work: Task | RunRow) -> str:
+    if isinstance(work, Task):
+        return f"task:{work.id}"
+    return f"{'task' if work.task_id else 'turn'}:{work.handle}"
+
+
+def for_work(work: Task | RunRow, max_steps: int | None = None) -> Budget:
+    """A task's, or that of each turn of a lead."""
     return Budget(
-        project_id=project_id,
-        scope=f"task:{task_id}",
+        project_id=work.project_id,
+        scope=own_scope(work),
         max_usd=TASK_USD,
         max_tokens=TASK_UNPRICED_TOKENS,
         max_steps=max_steps or TASK_STEPS,
     )
 
 
+def renew(tx: Transaction, lead: RunRow) -> None:
+    tx.update(tx.get(Budget, lead.project_id, own_scope(lead)), **dict.fromkeys(COUNTERS, 0))
+
+
+def total(rows: Collection[Budget]) -> Budget:
+    sums: dict[str, Any] = {name: sum(getattr(row, name) for row in rows) for name in COUNTERS}
+    return Budget(project_id="", scope="", **sums)
+
+
 def _keys(run: RunRow) -> dict[str, str]:
     return {
         "project": run.project_id,
-        "task": f"task:{run.task_id}",
-        "role": f"role:{run.task_id}:{run.role}",
+        "task": own_scope(run),
+        "role": f"role:{run.task_id or run.session_id}:{run.role}",
         "session": f"session:{run.session_id}",
         "day": today(),
     }
@@ -72,21 +89,21 @@ def charge(tx: Transaction, run: RunRow, usage: Usage) -> None:
 def exhausted(tx: Transaction, run: RunRow, *, shared_only: bool = False) -> str | None:
     """Which limit has been reached, with the command that raises it. The shared ones hold up other tasks too."""
     rows = {row.scope.partition(":")[0]: row for row in tx.execute(_READ, _keys(run))}
-    command = f"mutirao budget {run.task_id}"
-    own = None if shared_only else _task_limit(rows["task"], command)
+    command, work = f"mutirao budget {run.handle}", "task" if run.task_id else "turn"
+    own = None if shared_only else _own_limit(work, rows[work], command)
     return own or _shared_limit(rows["session"], rows.get("day"), command)
 
 
-def _task_limit(task: Any, command: str) -> str | None:
-    if task.steps >= task.max_steps:
-        steps, more = count(task.max_steps, "step"), max(10, task.steps * 2)
-        return f"The task has used its {steps}. Raise that with `{command} --steps {more}`."
-    if task.usd >= task.max_usd:
-        return f"The task has spent its ${task.max_usd:.2f}. Raise that with `{command} --usd {_more(task.usd)}`."
-    if task.unpriced_tokens >= task.max_tokens:
+def _own_limit(work: str, own: Any, command: str) -> str | None:
+    if own.steps >= own.max_steps:
+        steps, more = count(own.max_steps, "step"), max(10, own.steps * 2)
+        return f"The {work} has used its {steps}. Raise that with `{command} --steps {more}`."
+    if own.usd >= own.max_usd:
+        return f"The {work} has spent its ${own.max_usd:.2f}. Raise that with `{command} --usd {_more(own.usd)}`."
+    if own.unpriced_tokens >= own.max_tokens:
         return (
-            f"The task has used its {task.max_tokens:,} tokens of unknown price. "
-            f"Raise that with `{command} --tokens {task.unpriced_tokens * 2}`."
+            f"The {work} has used its {own.max_tokens:,} tokens of unknown price. "
+            f"Raise that with `{command} --tokens {own.unpriced_tokens * 2}`."
         )
     return None
 
@@ -99,7 +116,7 @@ def _shared_limit(session: Any, day: Any, command: str) -> str | None:
     elif day and day.usd >= day.max_usd:
         return (
             f"The project has spent today's ${day.max_usd:.2f}. "
-            f"Raise that with `{command} --day {_more(day.usd)}`, or resume the task tomorrow."
+            f"Raise that with `{command} --day {_more(day.usd)}`, or resume it tomorrow."
         )
     return None
 

@@ -5,8 +5,10 @@ import sqlalchemy as sa
 from mutirao.core import events as ev
 from mutirao.core.errors import Failure
 from mutirao.core.states import ContainerState, check_container_move
-from mutirao.store.rows import Container
+from mutirao.store import runs
+from mutirao.store.rows import Container, RunRow
 from mutirao.store.tables import containers
+from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
 
 _EVENTS = {
@@ -39,3 +41,7 @@ def register(tx: Transaction, source: Source, backend: str, change: ContainerSta
         tx.insert(Container(project_id=source.project_id, state=state, backend=backend))
     tx.emit(source, ev.ContainerFailed(**vars(change)) if isinstance(change, Failure) else _EVENTS[state](backend))
     tx.wakes = True
+    if state == "running":
+        ours = run_table.c.project_id == source.project_id
+        for run in tx.select(RunRow, run_table.c.state == "waiting", run_table.c.waiting_for == "container", ours):
+            runs.wake(tx, run)

@@ -40,6 +40,11 @@ def add(tx: Transaction, task_id: str, needed: Iterable[str]) -> None:
     tx.execute(sa.update(tasks).where(tasks.c.id == task_id).values(unmet=_UNMET))
 
 
+def replace(tx: Transaction, task_id: str, needed: Iterable[str]) -> None:
+    tx.execute(sa.delete(dependencies).where(dependencies.c.task_id == task_id))
+    add(tx, task_id, needed)
+
+
 def remove(tx: Transaction, task_id: str, needs_id: str) -> None:
     tx.execute(sa.delete(dependencies).where(dependencies.c.task_id == task_id, dependencies.c.needs_id == needs_id))
 

@@ -1,7 +1,7 @@
 """Reading the event log."""
 
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -23,9 +23,22 @@ def of_run(tx: Transaction, run_id: str) -> list[Event]:
 
 def of_task(tx: Transaction, task_id: str, kind: type[E]) -> list[E]:
     """Events of one kind from all of a task's runs."""
-    its_runs = sa.select(runs.c.id).where(runs.c.task_id == task_id)
-    query = sa.select(events.c.type, events.c.payload).where(events.c.run_id.in_(its_runs), events.c.type == kind.type)
-    return [_event(row) for row in tx.execute(query.order_by(events.c.seq))]
+    return of_runs(tx, sa.select(runs.c.id).where(runs.c.task_id == task_id), [kind])
+
+
+def of_runs(tx: Transaction, run_ids: Collection[str] | sa.Select[str], kinds: Collection[type[E]]) -> list[E]:
+    return [cast(E, record.event) for record in records_of_runs(tx, run_ids, kinds)]
+
+
+def records_of_runs(
+    tx: Transaction, run_ids: Collection[str] | sa.Select[str], kinds: Collection[type[Event]]
+) -> list[Record]:
+    theirs = events.c.run_id.in_(run_ids), events.c.type.in_([kind.type for kind in kinds])
+    return list(map(_record, tx.execute(sa.select(events).where(*theirs).order_by(events.c.seq))))
+
+
+def _record(row: sa.Row[*tuple[Any, ...]]) -> Record:
+    return Record(row.seq, row.actor, row.at, row.task_id, _event(row))
 
 
 def after(
@@ -43,4 +56,4 @@ def after(
     if task_id:
         query = query.where(events.c.task_id == task_id)
     rows = tx.execute(query.order_by(events.c.seq).limit(limit))
-    return [Record(row.seq, row.actor, row.at, row.task_id, _event(row)) for row in rows]
+    return list(map(_record, rows))

@@ -1,42 +1,58 @@
-"""People's messages to a busy agent, which wait here until it can take them."""
+"""What waits for a busy agent: people's messages and, for a lead, corrections from the gates."""
 
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.errors import UsageError
-from mutirao.store.rows import Message, Task
+from mutirao.store import ideas
+from mutirao.store.rows import Message, RunRow, Task
 from mutirao.store.runs import Run
 from mutirao.store.tables import messages
 from mutirao.store.transaction import Source, Transaction
 
 MAX_QUEUED = 10
-_QUEUED = sa.select(messages).where(messages.c.task_id == sa.bindparam("task")).order_by(messages.c.position)
+_QUEUED = sa.select(messages).where(messages.c.recipient == sa.bindparam("to")).order_by(messages.c.position)
 
 
-def queued(tx: Transaction, task_id: str | None) -> list[Message]:
-    return [Message(**row._asdict()) for row in tx.execute(_QUEUED, {"task": task_id})]
+def queued(tx: Transaction, recipient: str) -> list[Message]:
+    return [Message(**row._asdict()) for row in tx.execute(_QUEUED, {"to": recipient})]
 
 
-def enqueue(tx: Transaction, task: Task, sender: str, text: str) -> Message:
-    waiting = queued(tx, task.id)
-    if len(waiting) >= MAX_QUEUED:
-        raise UsageError(f"{MAX_QUEUED} messages already wait for {task.id}. Cancel one with `mutirao unsay ID`.")
+def enqueue(tx: Transaction, to: Task | RunRow, sender: str | None, text: str) -> Message:
+    waiting = queued(tx, to.id)
+    if sender and sum(bool(message.sender) for message in waiting) >= MAX_QUEUED:
+        raise UsageError(f"{MAX_QUEUED} messages already wait for {to.id}. Cancel one with `mutirao unsay ID`.")
     position = waiting[-1].position + 1 if waiting else 0
-    message = tx.insert(Message(task_id=task.id, sender=sender, text=text, position=position))
-    tx.emit(Source.of(task, sender), ev.MessageQueued(message.id, text))
+    message = tx.insert(Message(project_id=to.project_id, recipient=to.id, sender=sender, text=text, position=position))
+    kind = ev.CorrectionQueued if _corrects_infra(to, message) else ev.MessageQueued
+    tx.emit(Source.of(to, sender or names.GATES), kind(message.id, text))
     return message
+
+
+def cancel(tx: Transaction, message: Message, source: Source) -> None:
+    tx.delete(message)
+    tx.emit(source, ev.MessageCancelled(message.id))
 
 
 def deliver(tx: Transaction, run: Run) -> bool:
     """Move the queue into the run's history, together and in order. Return whether there was any."""
-    waiting = queued(tx, run.row.task_id)
-    if not waiting:
-        return False
+    waiting = queued(tx, run.row.handle)
     for message in waiting:
         tx.delete(message)
-    texts = [message.text for message in waiting]
-    task = run.task(tx)
-    tx.update(task, notes=(*task.notes, *texts))
-    told = ev.Told("A message from the person who gave you this task:\n\n" + "\n\n".join(texts), "person")
-    tx.emit(run.source, ev.MessagesDelivered(tuple(message.id for message in waiting)), told)
-    return True
+        if not message.sender:
+            kind = ev.CorrectionsDelivered if _corrects_infra(run.row, message) else ev.MessagesDelivered
+            tx.emit(run.source, kind((message.id,)), ev.Told(message.text, "gate"))
+    if written := {message.id: message.text for message in waiting if message.sender}:
+        if run.row.task_id:
+            tx.update(task := run.task(tx), notes=(*task.notes, *written.values()))
+        else:
+            ideas.note_words(tx, run.row.session_id, written.values())
+        whom = "the person who gave you this task" if run.row.task_id else "the person"
+        told = ev.Told(f"A message from {whom}:\n\n" + "\n\n".join(written.values()), "person")
+        tx.emit(run.source, ev.MessagesDelivered(tuple(written)), told)
+    return bool(waiting)
+
+
+def _corrects_infra(to: Task | RunRow, message: Message) -> bool:
+    return not message.sender and isinstance(to, RunRow) and to.role == names.INFRA

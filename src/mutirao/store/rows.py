@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from mutirao.core.actions import Action, Role, Verdict
 from mutirao.core.errors import Failure
 from mutirao.core.evidence import CheckRun, Evidence
-from mutirao.core.project import ModelChoice, ProjectSettings, Recipe
-from mutirao.core.states import ContainerState, Resources, RunState, TaskState, Wait
+from mutirao.core.forms import Question
+from mutirao.core.project import Consent, ModelChoice, ProjectSettings, Recipe
+from mutirao.core.states import ContainerState, Resources, RunState, TaskKind, TaskState, Wait
 from mutirao.store import tables
 
 
@@ -66,6 +67,7 @@ class Base(Row, table=tables.bases):
     recipe: Recipe
     dependencies: str  # names the prepared dependencies, which bases with the same manifests share
     context: str  # what every agent is told about the repository
+    bare: bool = False  # the commands rely on files that it does not have yet
     ready: bool = False
     used_at: float = field(default_factory=time.time)
 
@@ -84,6 +86,7 @@ class Task(Row, table=tables.tasks):
     start: str  # the commit that its change is made on: the base, with the tasks that it needs
     stacked_on: tuple[str, ...]  # the commits that `start` was made from, the base first
     unmet: int = 0  # how many of the tasks that it needs have yet to pass their gates
+    kind: TaskKind = "code"
     key: str | None = None  # identifies a backlog's ticket across imports
     reference: str = ""  # the ticket's id in its tracker
     title: str
@@ -140,11 +143,18 @@ class RunRow(Row, table=tables.runs):
     lane: str  # one run moves at a time in a lane, which is what bounds parallel work
     state: RunState = "ready"
     waiting_for: Wait | None = None
+    waiting_note: str = ""
+    failure: Failure | None = None  # a lead's; that of a task's run is on the task
     wake_at: float | None = None
     generation: int = 0
     auto_resumes: int = 0
     active_at: float = field(default_factory=time.time)
     created_at: float = field(default_factory=time.time)
+
+    @property
+    def handle(self) -> str:
+        """What a person calls this work, and what its budget and messages go by: its task, or its lead."""
+        return self.task_id or self.parent_id or self.id
 
 
 class Approval(Row, table=tables.approvals):
@@ -158,23 +168,55 @@ class Approval(Row, table=tables.approvals):
     action: Action | None
     reason: str  # the rule that asked, or the question
     always: tuple[str, ...] = ()
+    form: tuple[Question, ...] = ()
     state: Literal["pending", "approved", "denied", "answered", "withdrawn"] = "pending"
+    decided_by: str | None = None
     created_at: float = field(default_factory=time.time)
 
 
 class Message(Row, table=tables.messages):
-    """A person's message that its agent has not yet been given."""
+    """One that its agent has not yet been given."""
 
     id: str = field(default_factory=new_id)
-    task_id: str
-    sender: str
+    project_id: str
+    recipient: str  # a run's handle
+    sender: str | None  # None for a correction from the gates
     text: str
     position: int
 
 
+class Idea(Row, table=tables.ideas):
+    id: str  # its session's
+    project_id: str
+    base_id: str  # what its leads read: it has no commands
+    base_branch: str
+    new_branches: tuple[str, ...] = ()  # where the repository is ours to create
+    said: tuple[str, ...]  # everything that the person has written, the idea first
+    consents: dict[str, Consent] = field(default_factory=dict)
+    max_steps: int | None = None
+    holder: str | None = None  # the lead that the flow waits for
+    state: Literal["shaping", "building", "closed"] = "shaping"
+    created_at: float = field(default_factory=time.time)
+
+    def run_of(self, lead: str) -> str:
+        return f"{lead}@{self.id}"
+
+
+class Handoff(Row, table=tables.handoffs):
+    id: str = field(default_factory=new_id)
+    project_id: str
+    idea_id: str
+    sender: str
+    target: str
+    note: str
+    state: Literal["offered", "accepted", "superseded"] = "offered"
+    delivered: bool = False
+    created_at: float = field(default_factory=time.time)
+
+
 class Budget(Row, table=tables.budgets):
     project_id: str
-    scope: str  # task:ID, session:ID, day:DATE, or role:TASK:ROLE, which only counts
+    scope: str  # task:ID, turn:LEAD, session:ID, day:DATE, or role:TASK_OR_IDEA:ROLE, which only counts
     usd: float = 0
     unpriced_tokens: int = 0
     steps: int = 0

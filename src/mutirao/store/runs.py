@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.journal import Journal
 from mutirao.core.states import RunState, Wait
 from mutirao.store import log
@@ -65,14 +66,18 @@ class Run:
 
 
 def move(
-    tx: Transaction, run: RunRow, state: RunState, waiting_for: Wait | None = None, wake_at: float | None = None
+    tx: Transaction,
+    run: RunRow,
+    state: RunState,
+    waiting_for: Wait | None = None,
+    wake_at: float | None = None,
+    note: str = "",
 ) -> RunRow:
     """Every move raises the generation, which ends the previous owner's right to write."""
     tx.wakes = True
     generation = tx.get(RunRow, run.id).generation + 1
-    return tx.update(
-        run, state=state, waiting_for=waiting_for, wake_at=wake_at, generation=generation, active_at=time.time()
-    )
+    wait = {"waiting_for": waiting_for, "wake_at": wake_at, "waiting_note": note, "failure": None}
+    return tx.update(run, state=state, generation=generation, active_at=time.time(), **wait)
 
 
 def create(tx: Transaction, run: RunRow) -> RunRow:
@@ -86,7 +91,7 @@ def create(tx: Transaction, run: RunRow) -> RunRow:
 def park(
     tx: Transaction, run: RunRow, why: Wait, note: str = "", *, until: float | None = None, by: str | None = None
 ) -> None:
-    move(tx, run, "waiting", why, until)
+    move(tx, run, "waiting", why, until, note)
     if why != "colleague":
         tx.emit(Source.of(run, by), ev.RunWaiting(why, note))
         _show(tx, run, why, note)
@@ -106,6 +111,11 @@ def wake(tx: Transaction, run: RunRow, by: str | None = None) -> None:
 
 def finish(tx: Transaction, run: RunRow) -> None:
     move(tx, run, "done")
+    withdraw(tx, run)
+
+
+def withdraw(tx: Transaction, run: RunRow) -> None:
+    """Take back whatever the run has asked of a person."""
     if approval := pending_approval(tx, run.id):
         tx.update(approval, state="withdrawn")
         tx.emit(Source.of(run), ev.RequestWithdrawn(approval.id))
@@ -121,7 +131,8 @@ def unfinished(tx: Transaction, task_id: str) -> list[RunRow]:
 
 def preparation(tx: Transaction, base_id: str) -> RunRow | None:
     """The run that is setting a base up."""
-    found = tx.select(RunRow, runs.c.base_id == base_id, runs.c.task_id.is_(None), runs.c.state != "done")
+    setting_up = runs.c.base_id == base_id, runs.c.role == names.SETUP
+    found = tx.select(RunRow, runs.c.task_id.is_(None), *setting_up, runs.c.state != "done")
     return next(iter(found), None)
 
 

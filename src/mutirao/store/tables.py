@@ -10,7 +10,8 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, I
 from mutirao.core.actions import Action
 from mutirao.core.errors import Failure
 from mutirao.core.evidence import CheckRun, Evidence
-from mutirao.core.project import ModelChoice, ProjectSettings, Recipe
+from mutirao.core.forms import Question
+from mutirao.core.project import Consent, ModelChoice, ProjectSettings, Recipe
 from mutirao.core.states import Resources
 
 
@@ -98,6 +99,7 @@ bases = Table(
     _required("recipe", Stored(Recipe)),
     _required("dependencies", Text),
     _required("context", Text),
+    _required("bare", Boolean),
     _required("ready", Boolean),
     _required("used_at", Double),
 )
@@ -115,6 +117,7 @@ tasks = Table(
     _required("start", Text),
     _required("stacked_on", Stored(tuple[str, ...])),
     _required("unmet", Integer),
+    _required("kind", Text),
     Column("key", Text),
     _required("reference", Text),
     _required("title", Text),
@@ -176,13 +179,15 @@ runs = Table(
     _required("lane", Text),
     _required("state", Text),
     Column("waiting_for", Text),
+    _required("waiting_note", Text),
+    Column("failure", Stored(Failure)),
     Column("wake_at", Double),
     _required("generation", Integer),
     _required("auto_resumes", Integer),
     _required("active_at", Double),
     _required("created_at", Double),
     Index("runs_by_state", "state", "waiting_for", "wake_at"),
-    Index("runs_by_task", "task_id"),
+    Index("runs_by_task", "task_id", "session_id"),
     Index("one_running_run_a_lane", "project_id", "lane", unique=True, **_partial("state = 'running'")),
 )
 
@@ -211,7 +216,9 @@ approvals = Table(
     Column("action", Stored(Action)),
     _required("reason", Text),
     _required("always", Stored(tuple[str, ...])),
+    _required("form", Stored(tuple[Question, ...])),
     _required("state", Text),
+    Column("decided_by", Text),
     _required("created_at", Double),
     Index("one_pending_approval_a_run", "run_id", unique=True, **_partial("state = 'pending'")),
 )
@@ -220,11 +227,43 @@ messages = Table(
     "messages",
     metadata,
     _key(),
-    _required("task_id", Text, ForeignKey("tasks.id")),
-    _required("sender", Text),
+    _required("project_id", Text, ForeignKey("projects.id")),
+    _required("recipient", Text),
+    Column("sender", Text),
     _required("text", Text),
     _required("position", Integer),
-    Index("messages_by_task", "task_id", "position"),
+    Index("messages_by_recipient", "recipient", "position"),
+)
+
+ideas = Table(
+    "ideas",
+    metadata,
+    _key("id", ForeignKey("sessions.id")),
+    _required("project_id", Text, ForeignKey("projects.id")),
+    _required("base_id", Text, ForeignKey("bases.id")),
+    _required("base_branch", Text),
+    _required("new_branches", Stored(tuple[str, ...])),
+    _required("said", Stored(tuple[str, ...])),
+    _required("consents", Stored(dict[str, Consent])),
+    Column("max_steps", Integer),
+    Column("holder", Text),
+    _required("state", Text),
+    _required("created_at", Double),
+)
+
+handoffs = Table(
+    "handoffs",
+    metadata,
+    _key(),
+    _required("project_id", Text, ForeignKey("projects.id")),
+    _required("idea_id", Text, ForeignKey("ideas.id")),
+    _required("sender", Text),
+    _required("target", Text),
+    _required("note", Text),
+    _required("state", Text),
+    _required("delivered", Boolean),
+    _required("created_at", Double),
+    Index("one_open_offer_a_target", "project_id", "target", unique=True, **_partial("state = 'offered'")),
 )
 
 budgets = Table(

@@ -1,10 +1,10 @@
 """Reading a base commit, and proving its setup and check before any model is paid."""
 
-import time
 from dataclasses import dataclass, replace
 
 from mutirao.actions import dependencies
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.changes import is_manifest
 from mutirao.core.checks import describe_base
 from mutirao.core.detection import FILES_TO_READ, detect
@@ -18,11 +18,12 @@ from mutirao.store.rows import Base, Baseline, Project, RunRow, Task
 from mutirao.store.runs import Run
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
-from mutirao.team import briefs, names
+from mutirao.team import briefs
 from mutirao.team.checking import run_check
 from mutirao.team.team import Team
 
 _GUIDE = "AGENTS.md"
+_BARE = "the check was not run, since the project's commands are newer than that commit"
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,15 @@ async def survey(mirror: Mirror, project: Project, commit: str) -> Survey:
         check=detected.check if settings.check is None else settings.check,
         services=settings.services,
         env=settings.env,
-        setup_secrets=settings.setup_secrets,
+        setup_secrets=() if settings.setup_is_proposed else settings.setup_secrets,
         timeout=settings.command_timeout,
+        asks_for_hosts=settings.setup_is_proposed,
     )
     manifests = [(path, entry.blob) for path, entry in entries.items() if is_manifest(path, recipe.setup)]
+    bare = settings.commands_need is not None
     base = Base(
-        id=fingerprint(project.id, commit, recipe),
+        id=fingerprint(project.id, commit, recipe, bare),
+        bare=bare,
         project_id=project.id,
         commit=commit,
         recipe=recipe,
@@ -69,10 +73,15 @@ async def survey(mirror: Mirror, project: Project, commit: str) -> Survey:
     return Survey(base, detected.kind, tuple(note for note, applies in notes.items() if applies))
 
 
+def for_reading(base: Base) -> Base:
+    """The same commit with no commands, so that nothing need be set up before a lead looks at it."""
+    return replace(base, id=fingerprint(base.id), recipe=Recipe(), dependencies="", bare=False, ready=True, used_at=0)
+
+
 def register(tx: Transaction, base: Base, session_id: str) -> Base:
     """Store the base, and see that it is being prepared unless it already has been."""
     known = tx.find(Base, base.id)
-    base = tx.update(known, used_at=time.time()) if known else tx.insert(base)
+    base = tx.update(known, used_at=base.used_at) if known else tx.insert(base)
     if not base.ready and not runs.preparation(tx, base.id):
         run = RunRow(
             project_id=base.project_id,
@@ -96,6 +105,8 @@ def doubt_if_red(tx: Transaction, base_id: str) -> None:
 
 
 def describe(tx: Transaction, base_id: str) -> str:
+    if tx.get(Base, base_id).bare:
+        return _BARE
     baseline = tx.find(Baseline, base_id)
     return describe_base(baseline.run if baseline else None)
 
@@ -105,7 +116,7 @@ async def prepare(team: Team, run: Run) -> None:
         base = tx.get(Base, run.row.base_id)
     check = base.recipe.check
     await dependencies.on_base(run, base)
-    result = await run_check(await team.copy(run, base, base.commit, base.commit)) if check else None
+    result = await run_check(await team.copy(run, base, base.commit, base.commit)) if check and not base.bare else None
     advice = "Give another command with `mutirao config --check CMD` (or `--setup CMD`), then resume the task."
     if result and result.exit_code is None:
         raise Failed(
@@ -119,5 +130,5 @@ async def prepare(team: Team, run: Run) -> None:
         if result:
             tx.insert(Baseline(base_id=base.id, run=result))
         tx.update(base, ready=True)
-        tx.emit(run.source, ev.BaseReady(base.commit, describe_base(result)))
+        tx.emit(run.source, ev.BaseReady(base.commit, describe(tx, base.id)))
         runs.finish(tx, run.row)

@@ -10,7 +10,7 @@ from mutirao.store.rows import Task
 
 MAX_GUIDE_CHARACTERS = 24_000
 MAX_DIFF_CHARACTERS = 40_000
-_AGAIN = "Mend the cause, verify it, and call `report_done` again with a summary of the whole change."
+_AGAIN = "Mend the cause, verify it, and hand the work in again with a summary of the whole change."
 
 
 def project_context(recipe: Recipe, paths: Collection[str], guide: str) -> str:
@@ -49,7 +49,7 @@ def _task(task: Task, needs: Sequence[Task]) -> str:
         sections.append(
             f"It builds on these finished tasks, whose commits are already in /workspace:\n{_titles(needs)}"
         )
-    if task.from_backlog:
+    if task.from_backlog and task.kind == "code":
         sections.append("This is one ticket of a backlog. Others are working on the rest, so it covers only the above.")
     return "\n\n".join(sections)
 
@@ -115,7 +115,7 @@ def after_scan(findings: Sequence[Finding]) -> str:
     return (
         f"The security scan refused your commit:\n{bullets(map(str, findings[:30]))}\n\n"
         "Suppression comments are ignored. If a finding is a false alarm that you cannot reasonably avoid, "
-        f"explain that in `report_blocked`, and a person can waive it. Otherwise: {_AGAIN}"
+        f"stop and explain that, and a person can waive it. Otherwise: {_AGAIN}"
     )
 
 
@@ -152,7 +152,7 @@ def dependency_dropped(need: Task) -> str:
 
 
 def after_block(reason: str) -> str:
-    return f"You were stopped: {clip(reason, 1000)}\nA person has resumed the task. See where things stand, and go on."
+    return f"You were stopped: {clip(reason, 1000)}\nA person has resumed the work. See where things stand, and go on."
 
 
 def after_new_commands(recipe: Recipe) -> str:

@@ -3,12 +3,13 @@
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.store import budgets, containers, dependencies, runs
 from mutirao.store.rows import Base, Developer, Project, RunRow, Task
 from mutirao.store.tables import bases, developers, projects, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import briefs, lifecycle, names
+from mutirao.team import briefs, lifecycle
 from mutirao.team.bases import describe
 
 _RUNS_AHEAD = 4

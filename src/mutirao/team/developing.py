@@ -6,12 +6,13 @@ from mutirao.actions.workspace import Workspace
 from mutirao.agent.agent import Agent
 from mutirao.agent.loop import advance
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.errors import Failed, Failure
 from mutirao.core.steps import Finished
 from mutirao.core.text import one_line
 from mutirao.store import messages
 from mutirao.store.runs import Run
-from mutirao.team import lifecycle, names, stacking
+from mutirao.team import lifecycle, stacking
 from mutirao.team.roles import ROLES
 from mutirao.team.team import Team, developer_tree
 

@@ -4,16 +4,21 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from mutirao.core import names
 from mutirao.core.errors import Failed, Failure, UsageError
 from mutirao.store.database import StorageError
 from mutirao.store.rows import RunRow
 from mutirao.store.runs import Fenced, Run, Suspended
-from mutirao.team import bases, developing, gates, lifecycle, names, reviewing
+from mutirao.team import bases, developing, gates, lifecycle, reviewing
+from mutirao.team.leads import branches, turns, workflows
 from mutirao.team.team import Team
 
 _WORK: dict[str, Callable[[Team, Run], Awaitable[None]]] = {
     names.SETUP: bases.prepare,
     names.DEVELOPER: developing.develop,
+    **dict.fromkeys(names.LEADS, turns.take_turn),
+    names.WORKFLOWS: workflows.write,
+    names.COURIER: branches.relay,
     names.GATES: gates.run_gates,
     **dict.fromkeys(names.REVIEWERS, reviewing.review),
 }
@@ -38,13 +43,13 @@ async def _attempt(team: Team, run: Run) -> Failure | None:
     except Failed as error:
         return error.failure
     except UsageError as error:  # a model that this engine cannot load, or a permissions file gone bad
-        return Failure("infra", str(error), "Mend that where the engine runs, then resume the task.")
+        return Failure("infra", str(error), "Mend that where the engine runs, then resume.")
     except OSError as error:
-        return Failure("infra", f"The host failed: {error}.", "Mend that, then resume the task.")
+        return Failure("infra", f"The host failed: {error}.", "Mend that, then resume.")
     except Exception as error:
         logging.getLogger("mutirao").exception("run %s failed", run.id)
         reason = f"Mutirão itself failed: {type(error).__name__}: {error}."
-        return Failure("infra", reason, f"Please report it with {team.db.home.log}, then resume the task.")
+        return Failure("infra", reason, f"Please report it with {team.db.home.log}, then resume.")
     return None
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from mutirao.actions.proposals import performing
-from mutirao.core import changes
+from mutirao.core import changes, names
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.changes import FileChange
@@ -24,7 +24,7 @@ from mutirao.store import dependencies, log, messages, runs
 from mutirao.store.rows import Base
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.transaction import Source
-from mutirao.team import bases, briefs, checking, lifecycle, merge_queue, names, scanning, stacking
+from mutirao.team import bases, briefs, checking, lifecycle, merge_queue, scanning, stacking
 from mutirao.team.cross_runs import cross_run
 from mutirao.team.team import Team, developer_tree
 
@@ -49,12 +49,15 @@ class Cycle:
         return self.task.evidence
 
     async def walk(self) -> None:
+        if self.task.kind != "code":
+            self._wait_for_plan()
         committed = self.journal.last(ev.Committed) or await self._commit()
         await self._keep_footing(committed.commit)
         if self.task.evidence is None:
             await self._describe(committed)
-        await self._check()
-        await self._review()
+        if self.task.kind != "documents":
+            await self._check()
+            await self._review()
         await self._scan()
         place = None
         if self.task.from_backlog:
@@ -62,6 +65,12 @@ class Cycle:
                 self.team, self.run, self.task, self.base, committed.commit
             ).find_place()
         await self._publish(place)
+
+    def _wait_for_plan(self) -> None:
+        with self.run.transaction() as tx:
+            held = lifecycle.hold_for_plan(tx, self.run.task(tx))
+        if held:
+            raise Suspended
 
     def _send_back(self, reason: str, correction: str | None = None) -> NoReturn:
         with self.run.transaction() as tx:
@@ -129,6 +138,9 @@ class Cycle:
             self._send_back(f"The commit is empty: {ignored}. Move that work, un-ignore it, or delete it.")
         if not files:
             self._close_unchanged()
+        planned = self.task.kind == "code" and self.task.module
+        documents_only = all(changes.is_document(file.path) for file in files)
+        words_alone = "it changes documents alone, and no code" if planned and documents_only else ""
         _, added, removed = await self.mirror.describe(self.task.start, committed.commit)
         evidence = Evidence(
             commit=committed.commit,
@@ -137,7 +149,7 @@ class Cycle:
             added=added,
             removed=removed,
             change_flags=changes.flags(files, self.base.recipe.check),
-            notices=tuple(filter(None, (changes.dependency_notice(files), ignored))),
+            notices=tuple(filter(None, (changes.dependency_notice(files), ignored, words_alone))),
         )
         with self.run.transaction() as tx:
             self.task = tx.update(self.task, commit=committed.commit, evidence=evidence)
@@ -158,7 +170,7 @@ class Cycle:
             self._add_evidence(ev.Checked(commit, check), check=check)
         if check.outcome != "pass":
             self._send_back(check.summary, briefs.after_check(self.base.recipe.check, check, self.evidence.notices))
-        if self.evidence.cross_runs is None and not check.unchecked:
+        if self.evidence.cross_runs is None and not check.unchecked and self.task.kind == "code":
             result = await cross_run(self.team, self.run, self.base, self.task.start, commit, check)
             self._add_evidence(ev.CrossChecked(commit, result), cross_runs=result)
 

@@ -1,13 +1,16 @@
 """A task's moves. Each changes the task, its runs and the log in the caller's one transaction."""
 
+from dataclasses import replace
+
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.errors import Failure
 from mutirao.core.states import DELIVERED, FINISHED, WORKING, TaskState
 from mutirao.store import dependencies, log, messages, runs
-from mutirao.store.rows import Developer, MergeQueue, RunRow, Task
+from mutirao.store.rows import Developer, Idea, MergeQueue, Project, RunRow, Task
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import briefs, names
+from mutirao.team import briefs
 
 MAX_ROUNDS = 3
 MAX_BLOCKED_IN_A_ROW = 3
@@ -35,12 +38,13 @@ def _move(tx: Transaction, task: Task, state: TaskState, note: str, by: str | No
         for run in runs.unfinished(tx, task.id):
             runs.finish(tx, run)
         for message in messages.queued(tx, task.id):
-            tx.delete(message)
-            tx.emit(Source.of(task, by), ev.MessageCancelled(message.id))
-    if state == "awaiting_user":
-        developer = tx.get(Developer, task.project_id, task.developer or "")
-        if len(developer.blocked_in_a_row) < MAX_BLOCKED_IN_A_ROW:  # only a person re-arms one that was stopped
-            tx.update(developer, blocked_in_a_row=())
+            messages.cancel(tx, message, Source.of(task, by))
+        project = tx.get(Project, task.project_id)
+        if project.settings.commands_need == task.id:
+            tx.update(project, settings=replace(project.settings, commands_need=None))
+    developer = _developer(tx, task) if state == "awaiting_user" else None
+    if developer and len(developer.blocked_in_a_row) < MAX_BLOCKED_IN_A_ROW:  # only a person re-arms a stopped one
+        tx.update(developer, blocked_in_a_row=())
     if task.state == "awaiting_user" and (queue := tx.find(MergeQueue, task.project_id, task.base_branch)):
         tx.delete(queue)  # the next task to join builds it anew
     if state != "closed" and (task.state in DELIVERED) == (state in DELIVERED):
@@ -59,8 +63,13 @@ def _move(tx: Transaction, task: Task, state: TaskState, note: str, by: str | No
     return [] if state == "awaiting_user" else dependents
 
 
+def _developer(tx: Transaction, task: Task) -> Developer | None:
+    """A lead's branch has none."""
+    return tx.find(Developer, task.project_id, task.developer or "")
+
+
 def developer_run(tx: Transaction, task: Task) -> RunRow:
-    return next(run for run in runs.unfinished(tx, task.id) if run.role == names.DEVELOPER)
+    return next(run for run in runs.unfinished(tx, task.id) if run.role in names.AUTHORS)
 
 
 def tell_developer(tx: Transaction, task: Task, text: str, source: str = "server") -> None:
@@ -88,8 +97,16 @@ def _new_cycle(tx: Transaction, task: Task, report: ev.GatesStarted | None, comm
         tx.emit(Source.of(cycle), ev.Committed(commit))
 
 
+def hold_for_plan(tx: Transaction, task: Task) -> bool:
+    """A lead's branch meets its gates only once the plan, with its commands, has been approved."""
+    if tx.get(Idea, task.session_id).state == "building":
+        return False
+    runs.park(tx, tx.get(RunRow, task.run_id or ""), "plan", "Its gates run once the plan is approved.")
+    return True
+
+
 def colleague(run: RunRow, role: str, *, lane: str, parent_id: str | None = None) -> RunRow:
-    """Another run on the same task and base."""
+    """Another run on the same work and base."""
     return RunRow(
         project_id=run.project_id,
         session_id=run.session_id,
@@ -106,7 +123,7 @@ def reopen(tx: Transaction, task: Task, note: str = "", *, by: str | None = None
     """Give the task back to its developer, and end whatever else had it."""
     move(tx, task, "in_progress", by=by)
     for run in runs.unfinished(tx, task.id):
-        if run.role == names.DEVELOPER:
+        if run.role in names.AUTHORS:
             runs.wake(tx, run, by)
         else:
             runs.finish(tx, run)
@@ -143,13 +160,16 @@ def block(tx: Transaction, run: RunRow, failure: Failure) -> None:
         runs.finish(tx, run)
         reviewer, run = run.role, tx.get(RunRow, run.parent_id)
         tx.emit(Source.of(run), ev.DelegationFailed(**vars(failure), reviewer=reviewer))
-    assert run.task_id
+    if run.task_id is None:
+        tx.update(runs.move(tx, run, "waiting", "resume"), failure=failure)
+        tx.emit(Source.of(run), ev.LeadBlocked(**vars(failure)))
+        return
     runs.move(tx, run, "waiting", "resume")
     task = tx.update(tx.get(Task, run.task_id), run_id=run.id)
     _block_task(tx, task, failure)
 
-    developer = tx.get(Developer, task.project_id, task.developer or "")
-    if failure.origin != "infra" and task.id not in developer.blocked_in_a_row:
+    developer = _developer(tx, task)
+    if developer and failure.origin != "infra" and task.id not in developer.blocked_in_a_row:
         developer = tx.update(developer, blocked_in_a_row=(*developer.blocked_in_a_row, task.id))
         if len(developer.blocked_in_a_row) == MAX_BLOCKED_IN_A_ROW:
             tx.emit(Source(task.project_id, developer.name), ev.DeveloperStopped(developer.blocked_in_a_row))

@@ -12,6 +12,7 @@ from typing import NoReturn
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.evidence import CheckResult
 from mutirao.core.text import listing
 from mutirao.repo import upstream
@@ -21,7 +22,7 @@ from mutirao.store.rows import Base, MergeQueue, Task
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
-from mutirao.team import bases, checking, lifecycle, names, stacking
+from mutirao.team import bases, checking, lifecycle, stacking
 from mutirao.team.team import Team
 
 
@@ -120,6 +121,8 @@ class Applicant:
         return Trial(commit) if result.outcome == "pass" else Trial(None, failure=result.summary)
 
     async def _judge(self, merge: str, onto: str) -> CheckResult:
+        if self.task.kind == "documents":
+            return checking.NO_CHECK
         known = await checking.known_pass(self.run, self.base, merge)
         return known or await checking.judge_commit(self.team, self.run, self.base, merge, onto, merging=self.commit)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from mutirao.actions.proposals import performing
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.actions import Action
 from mutirao.core.text import listing
 from mutirao.repo import upstream
@@ -16,7 +17,7 @@ from mutirao.store.rows import Base, Project, RunRow, Task
 from mutirao.store.runs import Run
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
-from mutirao.team import bases, briefs, checking, lifecycle, names, stacking
+from mutirao.team import bases, briefs, checking, lifecycle, stacking
 from mutirao.team.team import Team
 
 
@@ -109,7 +110,7 @@ class Train:
             return
         await self.land()  # what is ready need not wait for a check
         base = await self._survey()
-        if not base.recipe.check:
+        if not base.recipe.check or task.kind == "documents":
             self._board(Merge(run, task, result, f"{branch} had moved, and there is no check to run on the merge"))
             return
         try:

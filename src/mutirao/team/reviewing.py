@@ -1,10 +1,10 @@
 """A reviewer's work on one commit."""
 
-from mutirao.actions.proposals import request
+from mutirao.actions.proposals import ask
 from mutirao.core import events as ev
 from mutirao.core.evidence import Review
 from mutirao.store import runs
-from mutirao.store.rows import Base, RunRow, new_id
+from mutirao.store.rows import Base, RunRow
 from mutirao.store.runs import Run
 from mutirao.store.transaction import Source
 from mutirao.team.developing import play
@@ -20,10 +20,7 @@ async def review(team: Team, run: Run) -> None:
     with run.transaction() as tx:
         if verdict["verdict"] == "needs_user_decision":
             # The answer continues this same review, which then gives a verdict of its own.
-            question = ev.QuestionAsked(new_id(), "\n- ".join([verdict["summary"], *verdict["findings"]]))
-            request(tx, run, question.id, None, question.text)
-            tx.emit(run.source, question)
-            runs.park(tx, run.row, "question", question.id)
+            ask(tx, run, "\n- ".join([verdict["summary"], *verdict["findings"]]))
             return
         result = Review(
             reviewer=run.row.role,

@@ -3,12 +3,13 @@
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
+from mutirao.core import names
 from mutirao.core.text import count, listing
 from mutirao.store import containers
 from mutirao.store.rows import Project, Task
 from mutirao.store.tables import dependencies, projects, runs, tasks
 from mutirao.store.transaction import Source, Transaction
-from mutirao.team import claims, names
+from mutirao.team import claims
 
 _QUEUED = ((tasks.c.state == "todo") & tasks.c.waiting_for.is_(None)) | (
     (tasks.c.state == "awaiting_qa") & (tasks.c.waiting_for == "dependency")

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from mutirao.actions.workspace import Checkout, Workspace
 from mutirao.agent.model import Models
+from mutirao.core import names
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import Tree
 from mutirao.store.database import Database
 from mutirao.store.home import ProjectFolder
 from mutirao.store.rows import Base, RunRow, Task
 from mutirao.store.runs import Run
-from mutirao.team import names
 from mutirao.team.secrets import SecretScanner
 
 LINGER_SECONDS = 120  # a quick approval finds the agent's servers still running

@@ -50,6 +50,7 @@ def upgrade() -> None:
         sa.Column("recipe", sa.Text(), nullable=False),
         sa.Column("dependencies", sa.Text(), nullable=False),
         sa.Column("context", sa.Text(), nullable=False),
+        sa.Column("bare", sa.Boolean(), nullable=False),
         sa.Column("ready", sa.Boolean(), nullable=False),
         sa.Column("used_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
@@ -106,6 +107,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("project_id", "branch"),
     )
     op.create_table(
+        "messages",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("recipient", sa.Text(), nullable=False),
+        sa.Column("sender", sa.Text(), nullable=True),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("messages_by_recipient", "messages", ["recipient", "position"], unique=False)
+    op.create_table(
         "passed_trees",
         sa.Column("project_id", sa.Text(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -130,6 +143,24 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("base_id"),
     )
     op.create_table(
+        "ideas",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("base_id", sa.Text(), nullable=False),
+        sa.Column("base_branch", sa.Text(), nullable=False),
+        sa.Column("new_branches", sa.Text(), nullable=False),
+        sa.Column("said", sa.Text(), nullable=False),
+        sa.Column("consents", sa.Text(), nullable=False),
+        sa.Column("max_steps", sa.Integer(), nullable=True),
+        sa.Column("holder", sa.Text(), nullable=True),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["base_id"], ["bases.id"]),
+        sa.ForeignKeyConstraint(["id"], ["sessions.id"]),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "tasks",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("project_id", sa.Text(), nullable=False),
@@ -139,6 +170,7 @@ def upgrade() -> None:
         sa.Column("start", sa.Text(), nullable=False),
         sa.Column("stacked_on", sa.Text(), nullable=False),
         sa.Column("unmet", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("key", sa.Text(), nullable=True),
         sa.Column("reference", sa.Text(), nullable=False),
         sa.Column("title", sa.Text(), nullable=False),
@@ -178,16 +210,28 @@ def upgrade() -> None:
     )
     op.create_index("dependencies_by_need", "dependencies", ["needs_id"], unique=False)
     op.create_table(
-        "messages",
+        "handoffs",
         sa.Column("id", sa.Text(), nullable=False),
-        sa.Column("task_id", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("idea_id", sa.Text(), nullable=False),
         sa.Column("sender", sa.Text(), nullable=False),
-        sa.Column("text", sa.Text(), nullable=False),
-        sa.Column("position", sa.Integer(), nullable=False),
-        sa.ForeignKeyConstraint(["task_id"], ["tasks.id"]),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("delivered", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["idea_id"], ["ideas.id"]),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("messages_by_task", "messages", ["task_id", "position"], unique=False)
+    op.create_index(
+        "one_open_offer_a_target",
+        "handoffs",
+        ["project_id", "target"],
+        unique=True,
+        sqlite_where=sa.text("state = 'offered'"),
+        postgresql_where=sa.text("state = 'offered'"),
+    )
     op.create_table(
         "runs",
         sa.Column("id", sa.Text(), nullable=False),
@@ -201,6 +245,8 @@ def upgrade() -> None:
         sa.Column("lane", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("waiting_for", sa.Text(), nullable=True),
+        sa.Column("waiting_note", sa.Text(), nullable=False),
+        sa.Column("failure", sa.Text(), nullable=True),
         sa.Column("wake_at", sa.Double(), nullable=True),
         sa.Column("generation", sa.Integer(), nullable=False),
         sa.Column("auto_resumes", sa.Integer(), nullable=False),
@@ -222,7 +268,7 @@ def upgrade() -> None:
         postgresql_where=sa.text("state = 'running'"),
     )
     op.create_index("runs_by_state", "runs", ["state", "waiting_for", "wake_at"], unique=False)
-    op.create_index("runs_by_task", "runs", ["task_id"], unique=False)
+    op.create_index("runs_by_task", "runs", ["task_id", "session_id"], unique=False)
     op.create_table(
         "approvals",
         sa.Column("id", sa.Text(), nullable=False),
@@ -233,7 +279,9 @@ def upgrade() -> None:
         sa.Column("action", sa.Text(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("always", sa.Text(), nullable=False),
+        sa.Column("form", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("decided_by", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"]),

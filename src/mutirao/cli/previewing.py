@@ -1,0 +1,25 @@
+"""Keeping a preview up, and showing what its app prints."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+
+from mutirao.cli.terminal import Terminal
+from mutirao.service import previews
+from mutirao.service.app import App
+
+
+async def serve(app: App, task: str | None, repo: str | None, port: int, start: str | None) -> int:
+    """Until it is interrupted, or the app ends."""
+    out = Terminal()
+    async with AsyncExitStack() as stack:
+        with out.busy("Starting the app"):
+            preview = await stack.enter_async_context(previews.preview(app, task, repo, port=port, start=start))
+        out.spans(f"{preview.commit[:12]} is running at ", (preview.url, "bold"), ". Ctrl-C stops it.")
+        output, ended = preview.process.output, False
+        while not ended:
+            with suppress(TimeoutError):
+                ended = await asyncio.wait_for(output.ended.wait(), 0.2)
+            for line in output.take().splitlines():
+                out.field("app", line)
+    out.line("The app has ended.")
+    return 1

@@ -1,0 +1,37 @@
+"""A lead's questions as a form, and the person's answers as text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import ascii_lowercase
+
+_SHORTHAND = re.compile(r"(\d)[.)]? ?([a-z])\b[ ,;]*")
+
+
+@dataclass(frozen=True)
+class Question:
+    """One field of a form. The person may always answer in their own words."""
+
+    text: str
+    options: tuple[str, ...] = ()
+
+    @property
+    def lettered(self) -> dict[str, str]:
+        return dict(zip(ascii_lowercase, self.options, strict=False))
+
+
+def fill_in(form: Sequence[Question], typed: Sequence[str]) -> str:
+    """Each letter becomes its option, so that a rule can quote what was chosen."""
+    return "\n".join(
+        f"{question.text} -> {question.lettered.get(text.lower().rstrip(')'), text) or '(left to you)'}"
+        for question, text in zip(form, typed, strict=True)
+    )
+
+
+def expand(form: Sequence[Question], text: str) -> str:
+    """An answer such as `1a 2c` in full. Any other stays as it is."""
+    chosen = {int(number): letter for number, letter in _SHORTHAND.findall(text.lower())}
+    known = all(0 < number <= len(form) and letter in form[number - 1].lettered for number, letter in chosen.items())
+    if _SHORTHAND.sub("", text.lower()).strip() or not known:
+        return text
+    return fill_in(form, [chosen.get(number, "") for number, _ in enumerate(form, 1)])

@@ -1,0 +1,47 @@
+"""An idea's leads and artifacts."""
+
+from collections.abc import Collection, Iterable
+from typing import TypeVar
+
+from mutirao.core import names
+from mutirao.core.artifacts import STANDING, Artifact, Artifacts
+from mutirao.core.events import KINDS, Event
+from mutirao.store import log
+from mutirao.store.rows import Idea, RunRow
+from mutirao.store.tables import ideas, runs
+from mutirao.store.transaction import Transaction
+
+E = TypeVar("E", bound=Event)
+_ARTIFACTS = [kind for kind in KINDS.values() if issubclass(kind, Artifact)]
+
+
+def of_project(tx: Transaction, project_id: str) -> list[Idea]:
+    """Oldest first, without those that were dropped."""
+    return tx.select(Idea, ideas.c.project_id == project_id, ideas.c.state != "closed", order="created_at")
+
+
+def earlier(tx: Transaction, idea: Idea) -> list[Idea]:
+    """Those that have shaped its repository."""
+    before = [other for other in of_project(tx, idea.project_id) if other.created_at <= idea.created_at]
+    first = max((index for index, other in enumerate(before) if other.new_branches), default=0)
+    return [other for other in before[first:] if other.id != idea.id]
+
+
+def runs_of(tx: Transaction, idea: Idea) -> list[RunRow]:
+    """Its leads, and the subagent of one."""
+    theirs = runs.c.task_id.is_(None), runs.c.session_id == idea.id, runs.c.role.in_((*names.LEADS, names.WORKFLOWS))
+    return tx.select(RunRow, *theirs, runs.c.state != "done", order="created_at")
+
+
+def artifacts(tx: Transaction, idea: Idea) -> Artifacts:
+    inherited = _events(tx, earlier(tx, idea), STANDING)
+    return Artifacts([*inherited, *_events(tx, [idea], _ARTIFACTS)])
+
+
+def _events(tx: Transaction, of: Iterable[Idea], kinds: Collection[type[E]]) -> list[E]:
+    return log.of_runs(tx, [idea.run_of(lead) for idea in of for lead in names.LEADS], kinds)
+
+
+def note_words(tx: Transaction, idea_id: str, texts: Iterable[str]) -> None:
+    idea = tx.get(Idea, idea_id)
+    tx.update(idea, said=(*idea.said, *texts))

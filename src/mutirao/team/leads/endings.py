@@ -1,0 +1,66 @@
+"""The tools that end a lead's turn."""
+
+from pydantic import Field
+
+from mutirao.actions.workspace import Workspace
+from mutirao.agent.tools.reports import Report
+from mutirao.agent.tools.tool import ToolError
+from mutirao.core import artifacts as art
+from mutirao.core import events as ev
+from mutirao.core import flow, names, validation
+from mutirao.core.forms import Question
+from mutirao.store.runs import Run
+from mutirao.team.leads import handoffs
+from mutirao.team.leads.recording import known_to, refuse
+
+
+def gaps(run: Run) -> list[str]:
+    """What keeps a lead's work from being handed in. Its artifacts may have been overtaken by those they cite."""
+    idea, known = known_to(run)
+    infra = run.row.role == names.INFRA
+    found = []
+    for kind in flow.STAGE_OF[run.row.role].makes:
+        if artifact := known.get(kind):
+            found += [f"{art.name_of(kind)}: {text}" for text in validation.problems(artifact, known, idea.said)]
+        elif idea.new_branches or not infra:  # a project that exists may keep its commands
+            found.append(f"{art.name_of(kind)} has not been recorded.")
+    if infra and idea.new_branches and all(file.path != "Dockerfile" for file in run.journal.all(ev.FileRecorded)):
+        found.append("A new repository needs a `Dockerfile`. Give it with `record_file`.")
+    return found
+
+
+class TalkToPerson(Report):
+    """Write to the person and end your turn. Their reply, if any, starts your next one."""
+
+    name = "talk_to_person"
+
+    message: str = Field(min_length=1, max_length=8000)
+    questions: list[Question] = Field(
+        [], max_length=6, description="Shown as a form. Give 2 to 4 `options` where the answer is a choice."
+    )
+
+
+class HandIn(Report):
+    """Hand in what you have recorded, and end your turn. The server checks that it is complete."""
+
+    name = "hand_in"
+
+    summary: str = Field(min_length=1, max_length=4000, description="For the person and the next lead: what to know.")
+
+    async def prepare(self, workspace: Workspace) -> str:
+        run = workspace.run
+        with run.db.read() as tx:
+            if not handoffs.accepted(tx, run.row):
+                raise ToolError("The idea has not been handed to you yet. Answer with `talk_to_person`.")
+        refuse("That cannot be handed in yet:", gaps(run))
+        return ""
+
+
+class OpenInfraPr(HandIn):
+    """Hand in your commands and files as a branch, and end your turn."""
+
+    name = "open_infra_pr"
+
+    ci_request: str = Field(
+        "", max_length=4000, description="What your workflows subagent should write or mend in the CI, if anything."
+    )

@@ -1,0 +1,89 @@
+"""Everything that the server writes for a lead to read, other than role prompts and tool results."""
+
+from collections.abc import Sequence
+
+from mutirao.core import artifacts as art
+from mutirao.core import documents, flow
+from mutirao.core import events as ev
+from mutirao.core.text import bullets, clip, fenced
+from mutirao.store.rows import Handoff, Idea, Task
+
+_NEW = "# The project\n\nIt is new: its repository holds no code, so there is nothing to read in it yet."
+_EXISTING = (
+    "This idea changes a project that already exists. Its code is in /workspace, and is the truth wherever a "
+    "document differs. Read what the idea touches before you record anything, and keep what works as it is."
+)
+_MAX_EARLIER = 20_000
+
+
+def context(idea: Idea, of_base: str, earlier: Sequence[art.Artifacts]) -> str:
+    if idea.new_branches:
+        return _NEW
+    history = "\n\n".join(documents.pages(known, ("brief", "decisions")) for known in earlier)
+    past = [f"# The ideas that came before\n\n{fenced(clip(history, _MAX_EARLIER), 'markdown')}"] if history else []
+    return "\n\n".join([of_base, _EXISTING, *past])
+
+
+def kickoff(idea: Idea, known: art.Artifacts, handoffs: Sequence[Handoff], facts: Sequence[str], *, again: bool) -> str:
+    sections = ["# What the person has written, the idea first", *map(fenced, idea.said)]
+    if recorded := documents.pages(known):
+        sections.append(f"# What the team has recorded\n\n{fenced(recorded, 'markdown')}")
+    if facts:
+        sections.append(f"# From the server\n\n{bullets(facts)}")
+    for handoff in handoffs:
+        if handoff.note and (stage := flow.STAGE_OF.get(handoff.sender)):
+            sections.append(f"# From the {stage.title}\n\n{handoff.note}")
+    if not handoffs:
+        sections.append("The idea has not been handed to you yet. The person wants to talk: answer them.")
+    elif again:
+        sections.append("The idea is yours again. Bring your work in line with the above, and hand it in.")
+    else:
+        sections.append("The idea is now yours.")
+    return "\n\n".join(sections)
+
+
+def toolchains(found: Sequence[str]) -> str:
+    return (
+        "Agents build and test under bubblewrap, with this machine's toolchains and no others, whatever the image: "
+        + ("; ".join(found) or "only a shell")
+    )
+
+
+def progress(tasks: Sequence[Task]) -> str:
+    states = ", ".join(f"{(task.key or '').rpartition(':')[2]} ({task.state})" for task in tasks)
+    return f"The approved plan's tasks stand so: {states}. Only those still `todo` can be changed or dropped."
+
+
+def for_workflows(idea: Idea, known: art.Artifacts, files: Sequence[ev.FileRecorded], request: str) -> str:
+    latest = {file.path: file.content for file in files}
+    sections = [
+        f"# The idea\n\n{fenced(clip(idea.said[0], 4000))}",
+        f"Work is merged into `{idea.base_branch}`.",
+        documents.running(known),
+        f"The project's image is `{image.image}`." if (image := known.get(art.ProjectImage)) else "",
+        *(f"Infra's `{path}`:\n\n{fenced(clip(text, 6000))}" for path, text in latest.items() if text),
+        f"# What the Infra lead asks\n\n{request or 'Write the CI.'}",
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def sent_back(reason: str) -> str:
+    return f"The person did not approve, and wrote:\n\n{reason}\n\nChange what that calls for, and hand in again."
+
+
+def overtaken(gaps: Sequence[str]) -> str:
+    return f"What you handed in no longer fits what has been recorded since:\n{bullets(gaps)}\n\nMend it and hand in."
+
+
+def correction(task: Task, told: Sequence[str]) -> str:
+    return f"Your branch {task.branch} came back.\n\n" + "\n\n".join(told)
+
+
+def infra_task(idea: Idea) -> str:
+    return (
+        "Prepare the repository so that developers can build this idea on it: the manifests, setup and check, "
+        "a Dockerfile, CI and run instructions, as far as it lacked them.\n\n"
+        "The idea itself is built by later tasks, so its features, and the entry point that the start command and "
+        "the Dockerfile name, need not exist yet. No image can be built in the sandbox, and CI cannot run there: "
+        f"judge those by reading. The idea:\n\n{fenced(clip(idea.said[0], 2000))}"
+    )

@@ -1,0 +1,40 @@
+"""Infra's subagent, which writes the CI."""
+
+from mutirao.core import events as ev
+from mutirao.core import names
+from mutirao.core.artifacts import Artifacts
+from mutirao.store import log, runs
+from mutirao.store.rows import Idea, RunRow
+from mutirao.store.runs import Run, Suspended
+from mutirao.store.transaction import Source
+from mutirao.team import lifecycle
+from mutirao.team.developing import play
+from mutirao.team.leads import branches, kickoffs
+from mutirao.team.team import Team
+
+
+def delegate_if_needed(run: Run, idea: Idea, known: Artifacts, hand_in: ev.HandedIn) -> None:
+    """A new repository always gets CI. Raise Suspended once the subagent has been started."""
+    written = run.journal.all(ev.WorkflowWritten)
+    if any(earlier.hand_in == hand_in.call for earlier in written):
+        return
+    if not hand_in.ci_request and (written or not idea.new_branches):
+        return
+    assert run.journal.start
+    brief = kickoffs.for_workflows(idea, known, run.journal.all(ev.FileRecorded), hand_in.ci_request)
+    with run.transaction() as tx:
+        runs.park(tx, run.row, "colleague")
+        delegate = runs.create(tx, lifecycle.colleague(run.row, names.WORKFLOWS, lane=run.row.lane, parent_id=run.id))
+        tx.emit(Source.of(delegate), ev.RunStarted(names.WORKFLOWS, run.journal.start.context, brief))
+    raise Suspended
+
+
+async def write(team: Team, run: Run) -> None:
+    workflow = (await play(team, await branches.reading_room(team, run))).arguments
+    with run.transaction() as tx:
+        lead = tx.get(RunRow, run.row.parent_id or "")
+        hand_in = log.of_runs(tx, [lead.id], [ev.HandedIn])[-1]
+        runs.finish(tx, run.row)
+        file = ev.FileRecorded(workflow["path"], workflow["content"])
+        tx.emit(Source.of(lead, run.row.agent), file, ev.WorkflowWritten(hand_in.call))
+        runs.wake(tx, lead)

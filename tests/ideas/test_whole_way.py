@@ -1,0 +1,41 @@
+from mutirao.core import flow
+
+
+def test_the_demo_goes_from_an_idea_to_a_merged_app_that_answers_over_http(mutirao):
+    out = mutirao("demo", "idea").out
+    assert "The model in this demo is scripted" in out
+    assert "-> 302 https://example.org/" in out
+    assert [task["state"] for task in mutirao.tasks()] == ["merged"] * 4
+
+    events = mutirao.events()
+
+    def first(type, actor=None, **payload):
+        fitting = (e for e in events if e["type"] == type and actor in (None, e["actor"]))
+        return next(e["seq"] for e in fitting if payload.items() <= e["payload"].items())
+
+    assert first("tool.call", origin="server") < first("container.running") < first("agent.replied", "infra-lead")
+    assert first("container.running") < first("handoff.offered", target="dev-lead")
+    assert len(mutirao.payloads("artifact.module_map")[0]["modules"]) == 2
+    assert mutirao("doctor", "--verify").code == 0
+
+
+def test_three_decisions_lead_to_stacked_branches_and_the_documents_land_with_the_code(founder, mutirao):
+    founder.build()
+    asked = [
+        event["action"]["type"] for event in mutirao.payloads("proposed_action.created") if event["verdict"] == "ask"
+    ]
+    assert asked == ["approve_brief", "approve_architecture", "approve_plan"]
+    design, infra, first, second = mutirao.tasks()
+    assert set(first["needs"]) == {design["id"], infra["id"]}
+    assert first["id"] in second["needs"]
+    assert founder.repo.files() == ["README.md"]
+
+    founder.merge()
+    files = founder.repo.files()
+    assert {"docs/architecture.md", "docs/running.md", "Dockerfile", ".github/workflows/ci.yml", "t2.txt"} <= set(files)
+    assert {path.rpartition("/")[2] for path in files if "/ideas/" in path} == {"brief.md", "stories.md", "plan.md"}
+    assert founder.repo.git("status", "--porcelain") == ""
+
+
+def test_the_manuals_diagram_is_the_one_that_the_code_draws(pytestconfig):
+    assert f"```mermaid\n{flow.diagram()}\n```" in (pytestconfig.rootpath / "docs" / "ideas.md").read_text()
