@@ -30,7 +30,7 @@ class Chat(Watcher):
         views = progress.of_ideas(self.app, idea_id=self._idea.id)
         if not views or any(lead.is_moving for lead in views[0].leads):
             return False
-        lead = self._lead or _in_charge(views[0].idea)
+        lead = self._lead or _in_charge(views[0])
         with self.paused():
             text = await prompts.read_line(self.out, f"\nTo {lead} (Enter to stop talking):")
         self._talking = bool(text)
@@ -42,8 +42,9 @@ class Chat(Watcher):
         return True
 
 
-def _in_charge(idea: Idea) -> str:
-    return idea.holder or flow.STAGES[-1].lead
+def _in_charge(view: progress.IdeaView) -> str:
+    """Until an offer is accepted, the idea is still with its sender."""
+    return view.idea.holder or next((offer.sender for offer in view.offers), flow.STAGES[-1].lead)
 
 
 async def new(
@@ -63,9 +64,8 @@ async def chat(app: App, name: str | None, text: str | None, repo: str | None, *
     out = Terminal(stderr=json)
     idea, lead = leads.resolve(app, name, repo)
     out.spans((idea.id, "bold"), "  ", one_line(idea.said[0]))
-    owed = {
-        found.approval.id for view in progress.of_ideas(app, idea_id=idea.id) for found in view.leads if found.approval
-    }
+    (view,) = progress.of_ideas(app, idea_id=idea.id)
+    owed = {found.approval.id for found in view.leads if found.approval}
     for record in leads.conversation(app, idea)[-_RECAP:]:
         if getattr(record.event, "id", None) not in owed and (spans := narration.recount(record.event)):
             out.spans((f"{record.actor:<13} ", "cyan"), *spans)
@@ -74,7 +74,7 @@ async def chat(app: App, name: str | None, text: str | None, repo: str | None, *
     else:
         watcher = Watcher(app, out, Focus(project_id=idea.project_id), None)
     if text is not None:
-        leads.say(app, idea.run_of(lead or _in_charge(idea)), text)
+        leads.say(app, idea.run_of(lead or _in_charge(view)), text)
     return await _follow(app, Team(app.db), watcher, idea, json=json)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 
-_SHORTHAND = re.compile(r"(\d)[.)]? ?([a-z])\b[ ,;]*")
+_SHORTHAND = re.compile(r"(\d)[.)]? ?([a-z])[ ,;]*")
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,22 @@ class Question:
 def fill_in(form: Sequence[Question], typed: Sequence[str]) -> str:
     """Each letter becomes its option, so that a rule can quote what was chosen."""
     return "\n".join(
-        f"{question.text} -> {question.lettered.get(text.lower().rstrip(')'), text) or '(left to you)'}"
+        _answered(question, question.lettered.get(text.lower().rstrip(")"), text))
         for question, text in zip(form, typed, strict=True)
     )
 
 
 def expand(form: Sequence[Question], text: str) -> str:
     """An answer such as `1a 2c` in full. Any other stays as it is."""
-    chosen = {int(number): letter for number, letter in _SHORTHAND.findall(text.lower())}
-    known = all(0 < number <= len(form) and letter in form[number - 1].lettered for number, letter in chosen.items())
+    picks = [(int(number), letter) for number, letter in _SHORTHAND.findall(text.lower())]
+    known = all(0 < number <= len(form) and letter in form[number - 1].lettered for number, letter in picks)
     if _SHORTHAND.sub("", text.lower()).strip() or not known:
         return text
-    return fill_in(form, [chosen.get(number, "") for number, _ in enumerate(form, 1)])
+    return "\n".join(
+        _answered(question, "; ".join(question.lettered[letter] for picked, letter in picks if picked == number))
+        for number, question in enumerate(form, 1)
+    )
+
+
+def _answered(question: Question, answer: str) -> str:
+    return f"{question.text} -> {answer or '(left to you)'}"

@@ -19,6 +19,8 @@ _ALL = 200
 def problems(artifact: art.Artifact, known: art.Artifacts, said: Sequence[str]) -> list[str]:
     """`said` is everything that the person has written."""
     match artifact:
+        case art.ProductBrief():
+            found = _blank("The brief", title=artifact.title, problem=artifact.problem, scope=artifact.scope)
         case art.BusinessRules():
             found = _rules(artifact.rules, said)
         case art.Stories():
@@ -32,7 +34,9 @@ def problems(artifact: art.Artifact, known: art.Artifacts, said: Sequence[str]) 
         case art.C4Diagram():
             found = _outsiders((*artifact.people, *artifact.outside_systems), known)
         case art.DecisionRecords():
-            found = _repeated([normal(record.title) for record in artifact.decisions], "title")
+            found = _decisions(artifact.decisions)
+        case art.Commands():
+            found = _blank("The project", check=artifact.check)
         case art.ExecutionPlan():
             found = _plan(artifact, known)
         case _:
@@ -84,7 +88,7 @@ def _rules(rules: Sequence[art.Rule], said: Sequence[str]) -> Iterator[str]:
     yield from _ids([rule.id for rule in rules], "rule id")
     for rule in rules:
         yield from _blank(rule.id, text=rule.text)
-    words = normal("\n".join(said))
+    words = "\n".join(map(normal, said))  # a normal quote has no line break, so it cannot span two messages
     if unsaid := [rule.id for rule in rules if not normal(rule.quote) or normal(rule.quote) not in words]:
         yield (
             f"The person never wrote the quote of {listing(unsaid, _ALL)}. Copy one unbroken piece of their words, "
@@ -128,8 +132,14 @@ def _routes(routes: Sequence[art.Route], known: art.Artifacts) -> Iterator[str]:
 
 def _outsiders(outsiders: Sequence[art.Outsider], known: art.Artifacts) -> Iterator[str]:
     for outsider in outsiders:
-        yield from _blank(outsider.name, modules=outsider.modules)
+        yield from _blank(outsider.name.strip() or "One of them", name=outsider.name, modules=outsider.modules)
         yield from _unknown(outsider.name, outsider.modules, [module.name for module in known.modules], "module")
+
+
+def _decisions(records: Sequence[art.DecisionRecord]) -> Iterator[str]:
+    yield from _repeated([normal(record.title) for record in records], "title")
+    for number, record in enumerate(records, 1):
+        yield from _blank(f"Record {number}", title=record.title, decision=record.decision)
 
 
 def _plan(plan: art.ExecutionPlan, known: art.Artifacts) -> Iterator[str]:

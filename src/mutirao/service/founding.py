@@ -10,7 +10,7 @@ from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
-from mutirao.core.text import count, listing, one_line, words
+from mutirao.core.text import count, listing, one_line, storable, words
 from mutirao.repo.mirror import EMPTY_TREE, Mirror
 from mutirao.repo.upstream import Local
 from mutirao.service import containers, intake, projects
@@ -36,7 +36,10 @@ class Founded:
 
 
 def folder_for(text: str, given: str | None) -> str:
-    return str(absolute(given or "-".join(words(text)[:3]) or "app", "The folder"))
+    folder = str(absolute(given or "-".join(words(text)[:3]) or "app", "The folder"))
+    if folder != storable(folder):
+        raise UsageError(f"The folder's path, {folder!a}, is not UTF-8. Choose another --dir.")
+    return folder
 
 
 async def found(app: App, models: Models, request: intake.Request, *, new_branches: tuple[str, ...] = ()) -> Founded:
@@ -50,7 +53,7 @@ async def found(app: App, models: Models, request: intake.Request, *, new_branch
         with app.db.read() as tx:
             _check_turn(tx, source)
     if not head:
-        _check_folder(Path(source))
+        _check_folder(Path(source), app.home.root.resolve())
     observed = await intake.check_means(models, request)
 
     project = projects.adopt(app, source, request.changes)
@@ -82,10 +85,15 @@ async def found(app: App, models: Models, request: intake.Request, *, new_branch
     return Founded(idea=idea, project=project, notes=tuple(notes))
 
 
-def _check_folder(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} exists already. Choose another --dir, or add to that project with --repo.")
-    parent = next(parent for parent in (folder, *folder.parents) if parent.exists())
+def _check_folder(folder: Path, home: Path) -> None:
+    if home.is_relative_to(folder):
+        raise UsageError(f"{folder} would hold Mutirão's own home. Choose another --dir.")
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UsageError(f"{folder} exists already. Choose another --dir, or add to that project with --repo.")
+        parent = next(parent for parent in (folder, *folder.parents) if parent.exists())
+    except OSError as error:
+        raise UsageError(f"No folder can be made there: {error.strerror}. Choose another --dir.") from None
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise UsageError(f"No folder can be made in {parent}. Choose another --dir.")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mutirao.core import events as ev
-from mutirao.core import flow, names
+from mutirao.core import flow, forms, names
 from mutirao.core.actions import Role
 from mutirao.core.artifacts import Artifacts
 from mutirao.core.errors import StillPaused, UsageError
@@ -20,7 +20,7 @@ from mutirao.team import briefs, lifecycle
 from mutirao.team.leads import branches, handoffs
 
 _RESUMABLE = ("stop", "resume", "provider", "budget")
-_CONVERSATION = (ev.TurnEnded, ev.QuestionAsked, ev.QuestionAnswered, ev.MessageQueued)
+_CONVERSATION = (ev.TurnEnded, ev.QuestionAsked, ev.QuestionAnswered, ev.MessageQueued, ev.MessageCancelled)
 
 
 def is_lead(name: str | None) -> bool:
@@ -78,9 +78,10 @@ def say(app: App, name: str, text: str) -> Message:
     text = checked_text(text, "message")
     with changing(app, name) as (tx, idea, lead):
         run = handoffs.lead_run(tx, idea, lead)
-        message = messages.enqueue(tx, run, app.person, text)
-        if run.waiting_for in ("stop", "resume"):
-            _go_on(tx, app, run)
+        asked = runs.pending_approval(tx, run.id)
+        message = messages.enqueue(tx, run, app.person, forms.expand(asked.form, text) if asked else text)
+        if (working := _at_work(tx, idea, lead)) and working.waiting_for in ("stop", "resume"):
+            _go_on(tx, app, working)
         handoffs.call_on(tx, tx.get(RunRow, run.id), app.person)
     return message
 
@@ -164,4 +165,6 @@ def artifacts(app: App, idea: Idea) -> Artifacts:
 def conversation(app: App, idea: Idea) -> list[ev.Record]:
     with app.db.read() as tx:
         app.require(tx, idea.project_id, "viewer")
-        return log.records_of_runs(tx, list(map(idea.run_of, names.LEADS)), _CONVERSATION)
+        records = log.records_of_runs(tx, list(map(idea.run_of, names.LEADS)), _CONVERSATION)
+    cancelled = {record.event.id for record in records if isinstance(record.event, ev.MessageCancelled)}
+    return [record for record in records if getattr(record.event, "id", None) not in cancelled]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from shlex import quote
 from typing import Literal
 
 from mutirao.core.states import WORKING
@@ -58,6 +59,8 @@ def _view(tx: Transaction, project: Project, idea: Idea, live: bool) -> IdeaView
         if row.waiting_for not in ("message", "colleague"):
             approval = runs.pending_approval(tx, row.id)
             command = status.command_for(row.handle, row.waiting_for, row.waiting_note, approval)
+            if row.waiting_for == "container":  # the person is rarely inside a repository that is new
+                command += f" --repo {quote(project.source)}"
             leads.append(LeadView(row=row, run=status.run_view(tx, row, live), approval=approval, next_command=command))
     theirs = budget_table.c.project_id == project.id, budget_table.c.scope.startswith(f"role:{idea.id}:")
     return IdeaView(

@@ -24,12 +24,20 @@ def gaps(run: Run) -> list[str]:
             found += [f"{art.name_of(kind)}: {text}" for text in validation.problems(artifact, known, idea.said)]
         elif idea.new_branches or not infra:  # a project that exists may keep its commands
             found.append(f"{art.name_of(kind)} has not been recorded.")
-    if infra and idea.new_branches and all(file.path != "Dockerfile" for file in run.journal.all(ev.FileRecorded)):
+    files = {file.path: file.content for file in run.journal.all(ev.FileRecorded)}
+    if infra and idea.new_branches and not files.get("Dockerfile"):
         found.append("A new repository needs a `Dockerfile`. Give it with `record_file`.")
     return found
 
 
-class TalkToPerson(Report):
+class Ending(Report):
+    async def prepare(self, workspace: Workspace) -> str:
+        if earlier := workspace.run.journal.finish:  # one of the two would be lost
+            raise ToolError(f"This reply already ends with `{earlier.tool}`. Call only one of the two.")
+        return ""
+
+
+class TalkToPerson(Ending):
     """Write to the person and end your turn. Their reply, if any, starts your next one."""
 
     name = "talk_to_person"
@@ -40,7 +48,7 @@ class TalkToPerson(Report):
     )
 
 
-class HandIn(Report):
+class HandIn(Ending):
     """Hand in what you have recorded, and end your turn. The server checks that it is complete."""
 
     name = "hand_in"
@@ -53,7 +61,7 @@ class HandIn(Report):
             if not handoffs.accepted(tx, run.row):
                 raise ToolError("The idea has not been handed to you yet. Answer with `talk_to_person`.")
         refuse("That cannot be handed in yet:", gaps(run))
-        return ""
+        return await super().prepare(workspace)
 
 
 class OpenInfraPr(HandIn):

@@ -27,7 +27,7 @@ def undelivered(tx: Transaction, lead: RunRow) -> list[Handoff]:
 
 def offer(tx: Transaction, idea: Idea, sender: str, target: str, note: str, *, if_absent: bool = False) -> Handoff:
     for standing in open_offers(tx, idea.project_id, target):
-        if if_absent:
+        if if_absent and standing.idea_id == idea.id:
             return standing
         supersede(tx, standing, sender)
     handoff = tx.insert(Handoff(project_id=idea.project_id, idea_id=idea.id, sender=sender, target=target, note=note))
@@ -52,12 +52,16 @@ def pass_on(tx: Transaction, idea: Idea, lead: str, note: str) -> None:
 
 def accept(tx: Transaction, handoff: Handoff, person: str) -> None:
     _log(tx, ev.HandoffAccepted, tx.update(handoff, state="accepted"), person)
+    for overtaken in open_offers(tx, handoff.project_id):
+        supersede(tx, overtaken, person)
+    former = tx.get(Idea, handoff.idea_id).holder
     idea = tx.update(tx.get(Idea, handoff.idea_id), holder=handoff.target)
     if handoff.target == names.INFRA:
         _seed_autonomy(tx, idea, person)
-    for lead in ideas.runs_of(tx, idea):  # what they handed in has been overtaken
+    for lead in ideas.runs_of(tx, idea):  # what they handed in, or what its last holder asked, has been overtaken
         pending = runs.pending_approval(tx, lead.id)
-        if lead.waiting_for == "container" or (pending and pending.action and pending.action.type in flow.DECISIONS):
+        moot = pending and (pending.action.type in flow.DECISIONS if pending.action else lead.role == former)
+        if moot or lead.waiting_for == "container":
             runs.withdraw(tx, lead)
             tx.emit(Source.of(lead, person), ev.HandInSettled())
             runs.move(tx, lead, "waiting", "message")

@@ -91,7 +91,7 @@ def closing_line(run: Run) -> str:
     attempt = run.journal.last(ev.StartAttempted)
     if attempt is None:
         cause = "The container's start was never proposed."
-    elif attempt.ok:
+    elif attempt.ok or attempt.text.endswith("it is already running."):
         cause = "The container is no longer running."
     else:
         cause = f"The container's start was not mended. {attempt.text}"

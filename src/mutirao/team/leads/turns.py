@@ -8,6 +8,7 @@ from mutirao.actions.proposals import ask
 from mutirao.core import events as ev
 from mutirao.core import flow, names
 from mutirao.core.forms import Question
+from mutirao.core.journal import STEP
 from mutirao.core.states import Wait
 from mutirao.core.steps import Finished
 from mutirao.store import budgets, containers, ideas, messages, runs
@@ -24,12 +25,19 @@ from mutirao.team.team import Team
 
 async def take_turn(team: Team, run: Run) -> None:
     turn = Turn(run)
+    if not run.journal.start:  # the message that called on it may have been cancelled
+        turn.rest()
+    if hand_in := turn.decided():  # before any message that came after the decision
+        await follow_up(run, hand_in)
     while True:
         await turn.open()
         report = await play(team, await branches.reading_room(team, run))
         await team.release(run.id, ended=True)
         turn.close(report)
-        if isinstance(hand_in := run.journal.last(ev.HandIn), ev.HandedIn):
+        with run.db.read() as tx:
+            if turn.has_news(tx):  # it may change the work, and would otherwise wait behind a decision
+                continue
+        if hand_in := turn.hand_in:
             await follow_up(run, hand_in)
         turn.rest()
 
@@ -45,14 +53,14 @@ class Turn:
             arrived = handoffs.undelivered(tx, run.row)
         if arrived or not self.journal.start:
             idea, _ = known_to(run)
-            facts = await self._prepare(idea, arrived[-1].id) if arrived else []
+            facts = await self._prepare(idea, arrived[0].id) if arrived else []
             idea, known = known_to(run)
             text = kickoffs.kickoff(idea, known, arrived, facts, again=bool(self.journal.all(ev.HandedIn)))
             with run.transaction() as tx:
                 for handoff in arrived:
                     tx.update(handoff, delivered=True)
                 tx.emit(run.source, ev.Told(text, "handoff") if self.journal.start else self._start(tx, idea, text))
-                if self._has_handed_in:
+                if self.hand_in:
                     tx.emit(run.source, ev.HandInSettled())
         if self.journal.finish:  # otherwise the loop takes them before its next request
             with run.transaction() as tx:
@@ -80,47 +88,53 @@ class Turn:
         """Pass on what the lead said. While the flow still waits for its work, whatever it says is a question."""
         assert self.journal.finish
         run, call, arguments = self.run, self.journal.finish.call, report.arguments
-        if (ended := self.journal.last(ev.TurnEnded)) and ended.call == call:
+        # With no message it was a question, which is put again if it was withdrawn for news that never came.
+        if (ended := self.journal.last(ev.TurnEnded)) and ended.call == call and ended.message:
             return
         form = tuple(Question(item["text"], tuple(item["options"])) for item in arguments.get("questions", ()))
         message, talking = arguments.get("message") or arguments["summary"], report.tool == endings.TalkToPerson.name
         with run.transaction() as tx:
             budgets.renew(tx, run.row)
             tx.update(run.row, auto_resumes=0)
-            asking = talking and (bool(form) or self._owes_work(tx)) and not self._has_news(tx)
+            asking = talking and (bool(form) or self._owes_work(tx)) and not self.has_news(tx)
             stranded = self.lead == names.INFRA and not containers.is_running(tx, run.project.id)
             closing = infra.closing_line(run) if stranded else ""
             tx.emit(run.source, ev.TurnEnded(call, "" if asking else message, closing))
             if asking:
                 ask(tx, run, message, form)
             elif not talking:
-                standing = self.journal.last(ev.HandIn)
-                changed = self._has_changes or (isinstance(standing, ev.HandedIn) and standing.changed)
+                changed = self._has_changes or bool(self.hand_in and self.hand_in.changed)
                 tx.emit(run.source, ev.HandedIn(call, message, changed, arguments.get("ci_request", "")))
         if asking:
             raise Suspended
 
     def rest(self) -> None:
         """Raise Suspended, unless there is more to do."""
-        if not self.journal.finish:  # its work was sent back
+        if self.journal.start and not self.journal.finish:  # its work was sent back
             return
         with self.run.transaction() as tx:
             # Only Infra's hand-in can still stand, and only for want of the container.
-            if self._has_news(tx) or (self._has_handed_in and containers.is_running(tx, self.run.project.id)):
+            if self.has_news(tx) or (self.hand_in and containers.is_running(tx, self.run.project.id)):
                 return
-            why: Wait = "container" if self._has_handed_in else "message"
+            why: Wait = "container" if self.hand_in else "message"
             runs.move(tx, self.run.row, "waiting", why)
         raise Suspended
 
     @property
-    def _has_handed_in(self) -> bool:
-        return isinstance(self.journal.last(ev.HandIn), ev.HandedIn)
+    def hand_in(self) -> ev.HandedIn | None:
+        """The one that stands."""
+        return last if isinstance(last := self.journal.last(ev.HandIn), ev.HandedIn) else None
+
+    def decided(self) -> ev.HandedIn | None:
+        """The hand-in that stands, if the person's decision on it has yet to take effect."""
+        proposal = self.hand_in and self.journal.proposals.get(f"{STEP}{self.stage.decision}:{self.hand_in.call}")
+        return self.hand_in if proposal and proposal.asked and proposal.state in ("approved", "denied") else None
 
     @property
     def _has_changes(self) -> bool:
         return any(isinstance(fact, self.stage.makes) for fact in self.journal.since(ev.HandedIn))
 
-    def _has_news(self, tx: Transaction) -> bool:
+    def has_news(self, tx: Transaction) -> bool:
         return bool(messages.queued(tx, self.run.id) or handoffs.undelivered(tx, self.run.row))
 
     def _owes_work(self, tx: Transaction) -> bool:
@@ -129,4 +143,4 @@ class Turn:
             task.developer == self.lead and task.state == "in_progress" for task in branches.unfinished(tx, idea.id)
         )
         unsent = self._has_changes or bool(unsent_files(self.run))
-        return not self._has_handed_in and (idea.holder == self.lead or returned or unsent)
+        return not self.hand_in and (idea.holder == self.lead or returned or unsent)

@@ -3,7 +3,8 @@
 from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.artifacts import Artifacts
-from mutirao.store import log, runs
+from mutirao.core.errors import Failed
+from mutirao.store import budgets, log, runs
 from mutirao.store.rows import Idea, RunRow
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.transaction import Source
@@ -30,11 +31,16 @@ def delegate_if_needed(run: Run, idea: Idea, known: Artifacts, hand_in: ev.Hande
 
 
 async def write(team: Team, run: Run) -> None:
-    workflow = (await play(team, await branches.reading_room(team, run))).arguments
+    try:
+        workflow = (await play(team, await branches.reading_room(team, run))).arguments
+    except Failed as error:  # it is its lead that shows as blocked, and is told why
+        failure = error.failure
+        raise Failed(failure.origin, f"The workflows subagent failed. {failure.reason}", failure.advice) from error
     with run.transaction() as tx:
         lead = tx.get(RunRow, run.row.parent_id or "")
         hand_in = log.of_runs(tx, [lead.id], [ev.HandedIn])[-1]
         runs.finish(tx, run.row)
         file = ev.FileRecorded(workflow["path"], workflow["content"])
         tx.emit(Source.of(lead, run.row.agent), file, ev.WorkflowWritten(hand_in.call))
+        budgets.renew(tx, lead)  # the subagent spends its lead's
         runs.wake(tx, lead)
