@@ -27,25 +27,27 @@ _FOR_SETUP = "for setup"
 
 
 def is_ready(run: Run, base: Base) -> bool:
-    return not base.recipe.setup or (not base.bare and (run.folder.prepared / base.dependencies).exists())
+    return not base.recipe.setup or (run.folder.prepared / base.dependencies).exists()
 
 
 async def on_base(run: Run, base: Base) -> Tree | None:
+    """None also where setup needs files that a bare base lacks. A person's own is tried there once, as it may not."""
     recipe = base.recipe
-    if not recipe.setup or base.bare:
+    if not recipe.setup:
         return None
     prepared = _tree(run, base)
-    if not prepared.exists():
+    if not prepared.exists() and not (base.bare and (base.ready or recipe.asks_for_hosts)):
         if missing := [name for name in recipe.setup_secrets if not os.environ.get(name)]:
             reason = f"Setup needs {listing(missing)} in the engine's environment."
             raise Failed("infra", reason, "Set that, then resume.")
-        await _prepare(run, base, prepared, base.commit, None, _approved_hosts(run, everyones=False))
-    return prepared
+        with suppress(*([sandboxes.CommandFailed] if base.bare else [])):
+            await _prepare(run, base, prepared, base.commit, None, _approved_hosts(run, everyones=False))
+    return prepared if prepared.exists() else None
 
 
 async def for_commit(run: Run, base: Base, commit: str, gated: str) -> Tree | None:
     """`gated` is the latest commit beneath `commit` that no agent can still be shaping."""
-    prepared = await (_without_base(run, base, commit, gated) if base.bare else on_base(run, base))
+    prepared = await on_base(run, base) or await _without_base(run, base, commit, gated)
     if prepared is None or not (changed := await _inputs_changed(prepared, base, prepared.setup.commit, commit)):
         return prepared
     # Setup runs a commit's own code, so what an unjudged commit prepared serves no other commit.
@@ -80,7 +82,7 @@ def _tree(run: Run, base: Base, *key: str) -> Tree:
 
 async def _prepare(run: Run, base: Base, result: Tree, commit: str, earlier: Tree | None, hosts: list[str]) -> None:
     recipe = base.recipe
-    trusted = earlier is None and not base.bare and not recipe.asks_for_hosts
+    trusted = earlier is None and commit == base.commit and not recipe.asks_for_hosts
     secrets = {name: os.environ[name] for name in recipe.setup_secrets} if trusted else {}
     while True:
         network = Network(run, hosts=hosts, any_name=trusted)
@@ -91,7 +93,7 @@ async def _prepare(run: Run, base: Base, result: Tree, commit: str, earlier: Tre
             return
         except sandboxes.CommandFailed:
             # A person's own command approves whatever it asks, and these are hosts that they have not seen.
-            if not (recipe.asks_for_hosts and network.wanted) or run.attended_by:
+            if not ((recipe.asks_for_hosts or base.bare) and network.wanted) or run.attended_by:
                 raise
         wanted = " ".join(sorted(network.wanted))
         with performing(run, f"hosts:{wanted}", Action("network", wanted, {_FOR_SETUP: recipe.setup})):

@@ -69,7 +69,8 @@ def _rearm(tx: Transaction, app: App, developer: Developer) -> bool:
 async def resume_task(app: App, task: Task, model: str | None) -> None:
     with app.db.read() as tx:
         project, before = tx.get(Project, task.project_id), tx.get(Base, task.base_id)
-        unsettled = task.run_id is None or not before.ready or not stacking.is_current(tx, task)
+        outgrown = before.bare and not project.settings.commands_need  # only a later commit can run the commands
+        unsettled = task.run_id is None or not before.ready or outgrown or not stacking.is_current(tx, task)
     base = before
     if task.state == "blocked":  # the person may have mended the commands or, where the base is at fault, the branch
         mirror, commit = Mirror(app.home.folder(project.id).mirror), base.commit

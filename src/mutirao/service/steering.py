@@ -16,6 +16,7 @@ from mutirao.store.transaction import Source, Transaction
 from mutirao.team import lifecycle, merging
 from mutirao.team.developing import preserve
 from mutirao.team.driving import keep_work
+from mutirao.team.leads import branches
 
 
 async def stop(app: App, name: str) -> Task:
@@ -23,6 +24,8 @@ async def stop(app: App, name: str) -> Task:
     with app.changing(name) as (tx, task):
         if task.state not in WORKING or task.waiting_for == "stop":
             raise UsageError(f"{task.id} is not at work: it is {'stopped' if task.waiting_for else task.state}.")
+        if lead := branches.lead_mending(tx, task):
+            raise UsageError(f"{task.id} is with {lead.role}. Use `mutirao stop {lead.handle}`, or close it.")
         _halt(tx, app, task)
     if developer := _developer(app, task):
         with suppress(Fenced):  # resumed already
@@ -47,6 +50,7 @@ async def close(app: App, name: str) -> Task:
         if task.state in FINISHED:
             return task
         refuse_during_merge(tx, app, task)
+        branches.tell_of_closing(tx, task)
         return lifecycle.move(tx, task, "closed", f"Closed by {app.person}.", by=app.person)
 
 

@@ -93,7 +93,7 @@ def _new_cycle(tx: Transaction, task: Task, report: ev.GatesStarted | None, comm
     # The gates have a lane of their own, so the developer goes on to its next task meanwhile.
     cycle = runs.create(tx, colleague(developer, names.GATES, lane=f"gates of {developer.lane}"))
     tx.emit(Source.of(cycle), report or log.of_task(tx, task.id, ev.GatesStarted)[-1])
-    if commit:
+    if commit := commit or (task.commit if task.kind != "code" else None):  # a lead has no tree to commit
         tx.emit(Source.of(cycle), ev.Committed(commit))
 
 

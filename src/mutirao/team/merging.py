@@ -110,6 +110,9 @@ class Train:
             return
         await self.land()  # what is ready need not wait for a check
         base = await self._survey()
+        if base.bare:  # today's commands rely on a branch that this task may not build on
+            with run.db.read() as tx:
+                base = tx.get(Base, task.base_id)
         if not base.recipe.check or task.kind == "documents":
             self._board(Merge(run, task, result, f"{branch} had moved, and there is no check to run on the merge"))
             return

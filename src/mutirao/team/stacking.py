@@ -7,7 +7,7 @@ from mutirao.core.errors import Failed
 from mutirao.core.text import listing
 from mutirao.repo.mirror import Mirror
 from mutirao.store import dependencies, runs
-from mutirao.store.rows import Base, Task
+from mutirao.store.rows import Base, Project, Task
 from mutirao.store.runs import Run
 from mutirao.store.transaction import Transaction
 from mutirao.team import bases, briefs, lifecycle
@@ -31,7 +31,16 @@ def move_to_base(tx: Transaction, task: Task, base: Base) -> Task:
             dependencies.remove(tx, task.id, need.id)
     for run in runs.unfinished(tx, task.id):
         tx.update(run, base_id=base.id)
+    need_commands(tx, task, base)
     return tx.update(task, base_id=base.id)
+
+
+def need_commands(tx: Transaction, task: Task, base: Base) -> None:
+    """Code that is judged by commands which its base cannot run builds on the branch that brings their files."""
+    if base.bare and task.kind == "code" and (name := tx.get(Project, task.project_id).settings.commands_need):
+        beneath = [need.id for need in dependencies.needs(tx, name)]
+        if tx.get(Task, name).base_branch == task.base_branch and task.id not in beneath:
+            dependencies.add(tx, task.id, [name])
 
 
 async def stack_new(run: Run) -> None:

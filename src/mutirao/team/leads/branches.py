@@ -19,10 +19,35 @@ from mutirao.team.leads import filing, kickoffs, repository
 from mutirao.team.queueing import Queueing
 from mutirao.team.team import Team
 
+_CLOSED = "The person closed your branch {}, and its files are gone. Hand in nothing more unless they ask for it."
+
 
 def unfinished(tx: Transaction, idea_id: str, *kinds: TaskKind) -> list[Task]:
     theirs = tasks.c.session_id == idea_id, tasks.c.kind.in_(kinds or ("documents", "infrastructure"))
     return tx.select(Task, *theirs, tasks.c.state.not_in(FINISHED), order="created_at")
+
+
+def _lead(tx: Transaction, task: Task) -> RunRow:
+    return tx.get(RunRow, tx.get(Idea, task.session_id).run_of(task.developer or ""))
+
+
+def lead_mending(tx: Transaction, task: Task) -> RunRow | None:
+    return _lead(tx, task) if task.kind != "code" and task.state == "in_progress" else None
+
+
+def tell_of_closing(tx: Transaction, task: Task) -> None:
+    """Or the lead would mend a branch that is gone, and hand in a new one with only the mended files."""
+    if lead := lead_mending(tx, task):
+        _tell(tx, lead, _CLOSED.format(task.branch), from_person=True)
+
+
+def _tell(tx: Transaction, lead: RunRow, text: str, *, from_person: bool) -> None:
+    """What a person says takes the place of the lead's question. A gate's correction waits for the answer."""
+    messages.enqueue(tx, lead, None, text)
+    if answered := from_person and lead.waiting_for == "question":
+        runs.withdraw(tx, lead)
+    if answered or lead.waiting_for in ("message", "container"):
+        runs.wake(tx, lead)
 
 
 async def reading_room(team: Team, run: Run) -> Workspace:
@@ -48,7 +73,8 @@ async def submit(run: Run, idea: Idea, hand_in: ev.HandedIn, change: Change) -> 
     mirror = Mirror(run.folder.mirror)
     with run.db.read() as tx:
         earlier = unfinished(tx, idea.id, change.kind)
-        task = next((task for task in earlier if task.state != "awaiting_user"), None)
+        returned = [task for task in earlier if task.state in ("in_progress", "blocked")]
+        task = next((task for task in (*returned, *reversed(earlier)) if task.state != "awaiting_user"), None)
         last = task or next(reversed(earlier), None)
         base = tx.get(Base, last.base_id) if last else None
     if base is None:
@@ -56,11 +82,14 @@ async def submit(run: Run, idea: Idea, hand_in: ev.HandedIn, change: Change) -> 
         base = base if idea.state == "building" else bases.for_reading(base)
     current = last.commit or "" if last else base.commit
     start = task.start if task else current
-    under = start if change.files is None else current
+    under = start
+    if change.files is not None:  # an earlier page may since have met a person's file of that name
+        stale = [path for path in await mirror.changed_paths(current, start) if path in change.pages]
+        under = await mirror.graft(current, start, stale)
     tree = await mirror.with_files(
         under, {**(change.files or {}), **await filing.place(mirror, start, idea, change.pages)}
     )
-    if tree == await mirror.tree_of(current) and not (task and task.state in ("in_progress", "blocked")):
+    if tree == await mirror.tree_of(current) and not returned:
         run.record(ev.BranchOpened(hand_in.call, None))
         return
     commit = await mirror.commit(tree, [start], f"{change.report.title}\n\n{change.report.summary}\n", time.time())
@@ -68,9 +97,19 @@ async def submit(run: Run, idea: Idea, hand_in: ev.HandedIn, change: Change) -> 
     with run.transaction() as tx:
         if task is None or tx.get(Task, task.id).state in FINISHED:
             task = _new_task(tx, run, idea, base, start, change, None if task else last)
-        tx.update(task, commit=commit, **({"rounds": 0} if task.state == "blocked" else {}))
+        stopped = tx.get(Task, task.id).waiting_for == "stop"
+        # The gates may have rebuilt the branch meanwhile, and this commit stands where it stood before.
+        footing = {"start": start, "stacked_on": task.stacked_on}
+        tx.update(task, commit=commit, **footing, **({"rounds": 0} if task.state == "blocked" else {}))
         lifecycle.start_gates(tx, task, change.report, commit)
-        lifecycle.hold_for_plan(tx, tx.get(Task, task.id))
+        task = tx.get(Task, task.id)
+        if stopped:
+            runs.park(tx, tx.get(RunRow, task.run_id or ""), "stop")
+        else:
+            lifecycle.hold_for_plan(tx, task)
+        for other in returned[1:]:  # one hand-in answers them all, as they build on this one
+            if tx.get(Task, other.id).state == "in_progress":
+                lifecycle.start_gates(tx, other)
         tx.emit(run.source, ev.BranchOpened(hand_in.call, task.id))
 
 
@@ -101,18 +140,17 @@ async def relay(team: Team, run: Run) -> None:
         messages.deliver(tx, run)
     relayed, history = run.journal.last(ev.Relayed), run.journal.history
     told = [
-        entry.text
+        entry
         for entry in history[relayed.upto if relayed else 0 :]
         if isinstance(entry, ev.Told) and entry.source != "server"  # the server's notes are about a working tree
     ]
     with run.transaction() as tx:
         task = run.task(tx)
-        lead = tx.get(RunRow, tx.get(Idea, task.session_id).run_of(run.row.agent))
+        lead = _lead(tx, task)
         tx.emit(run.source, ev.Relayed(len(history)))
         if told:
-            messages.enqueue(tx, lead, None, kickoffs.correction(task, told))
-            if lead.waiting_for in ("message", "container"):
-                runs.wake(tx, lead)
+            text = kickoffs.correction(task, [entry.text for entry in told])
+            _tell(tx, lead, text, from_person=any(entry.source == "person" for entry in told))
             runs.park(tx, run.row, "colleague")
         else:  # resumed with nothing to mend, so the gates judge it again
             lifecycle.start_gates(tx, task, commit=task.commit)

@@ -28,7 +28,8 @@ async def activate(run: Run, idea: Idea, known: Artifacts) -> None:
         idea = tx.update(tx.get(Idea, idea.id), state="building", holder=None)
         for task in tx.select(Task, tasks.c.session_id == idea.id, tasks.c.state.not_in(FINISHED)):
             before = tx.get(Base, task.base_id)
-            if (before.recipe, before.bare) != (base.recipe, base.bare) or task.waiting_for == "plan":
+            outdated = (before.recipe, before.bare) != (base.recipe, base.bare) and task.state != "awaiting_user"
+            if outdated or task.waiting_for == "plan":
                 stacking.move_to_base(tx, task, base)
             if task.waiting_for == "plan":
                 lifecycle.start_gates(tx, task, commit=task.commit)
@@ -74,5 +75,6 @@ def _queue(tx: Transaction, queueing: Queueing, known: Artifacts) -> tuple[str, 
             dependencies.replace(tx, task.id, [*groundwork, *wanted])
     for task in queued.values():
         if task.run_id is None and task.state not in FINISHED:
+            tx.update(task, key=f"{task.id}:{task.key}")  # a later plan may use its id again
             lifecycle.move(tx, task, "closed", "The plan no longer has it.")
     return tuple(added)
