@@ -3,6 +3,7 @@
 from mutirao.actions.proposals import performing
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
+from mutirao.core.journal import STEP
 from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
 from mutirao.store.rows import Base, Idea, Project
@@ -11,7 +12,8 @@ from mutirao.team import bases
 
 
 async def create(run: Run, idea: Idea) -> None:
-    if await _exists(run, idea):
+    interrupted = f"{STEP}repository" in run.journal.proposals and not run.journal.all(ev.RepositoryCreated)
+    if not interrupted and await _exists(run, idea):
         return
     with performing(run, "repository", Action("create_repository", run.project.source)):
         local = upstream.Local(run.project.source)
