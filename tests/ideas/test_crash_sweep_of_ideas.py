@@ -125,8 +125,7 @@ class Way:
             },
             "checkout": branches and repo.git("status", "--porcelain", "--branch"),
         }
-        faults = [fault for fault in peek.faults(self.mutirao) if branches or "repository is no longer" not in fault]
-        assert faults == self.model.faults == []
+        assert peek.faults(self.mutirao) == self.model.faults == []
         assert not (self.mutirao.home / "engine.log").exists()
         return outcome
 

@@ -265,3 +265,14 @@ def test_changed_commands_wait_for_the_plan_again_and_work_under_way_moves_onto_
     for found in (design, infra, linter, code):  # the first of Infra's is merged by the commands that it met
         founder("merge", found.id)
     assert [(found.state, found.rounds) for found in tasks(mutirao)] == [("merged", 0)] * 4
+
+
+@exhaustive_only
+def test_a_second_revision_reaches_a_lead_who_still_has_the_branch(founder, model):
+    script_team(model, infra_lead=[FIRST, talk("Which port?"), open_pr()], dev_lead=ONE_TASK)
+    shape(founder)
+    founder("revise", "infra", "Expose a port.")
+    founder.work()
+    founder("revise", "infra", "Port 80.")
+    founder.work()
+    assert "Port 80." in model.of("infra-lead")[-1].last

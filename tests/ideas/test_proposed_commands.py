@@ -151,3 +151,12 @@ def test_a_task_blocked_before_infras_branch_was_merged_resumes_on_a_base_that_c
     founder.merge()
     founder("resume", "t1")
     assert founder.work(expect=0)["tasks"][-1]["state"] == "awaiting_user"
+
+
+@exhaustive_only
+def test_a_task_run_before_infras_branch_is_merged_builds_on_it(founder, mutirao, model):
+    script_team(model, infra_lead=scaffold_without_network(), dev_lead=ONE_TASK, developer=[develop])
+    groundwork = founder.build()["tasks"][1]
+
+    later = founder("run", "Add a note", "--json", "--repo", founder.folder).json()["tasks"][0]
+    assert (later["state"], later["needs"]) == ("awaiting_user", [groundwork["id"]])

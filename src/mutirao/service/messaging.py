@@ -6,7 +6,7 @@ from mutirao.core.text import storable
 from mutirao.service.app import App, checked_text, starts_with
 from mutirao.service.resuming import resume_task
 from mutirao.service.steering import refuse_during_merge
-from mutirao.store import messages
+from mutirao.store import messages, runs
 from mutirao.store.rows import Message, RunRow, Task
 from mutirao.store.tables import messages as message_table
 from mutirao.store.transaction import Source
@@ -35,6 +35,8 @@ def say(app: App, name: str, text: str) -> tuple[Task, Message]:
         message = messages.enqueue(tx, task, app.person, text)
         if task.state == "awaiting_user":
             lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=app.person)
+        elif task.kind != "code" and task.state == "in_progress":  # its courier takes this to the lead too
+            runs.wake(tx, lifecycle.developer_run(tx, task))
         return tx.get(Task, task.id), message
 
 

@@ -15,8 +15,8 @@ from mutirao.repo.upstream import is_url
 from mutirao.service.app import App
 from mutirao.service.doctor import Diagnosis
 from mutirao.store import log, runs
-from mutirao.store.rows import Approval, Base, Budget, Container, Message, Project, RunRow, Task
-from mutirao.store.tables import approvals, bases, budgets, events, messages, tasks
+from mutirao.store.rows import Approval, Base, Budget, Container, Idea, Message, Project, RunRow, Task
+from mutirao.store.tables import approvals, bases, budgets, events, ideas, messages, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
 
@@ -38,7 +38,12 @@ async def verify(app: App) -> list[Diagnosis]:
 
 
 def _surroundings(app: App, project: Project) -> Iterator[Diagnosis]:
-    if not is_url(project.source) and not Path(project.source).is_dir():
+    with app.db.read() as tx:
+        unborn = any(
+            idea.new_branches and idea.state != "building" for idea in tx.select(Idea, ideas.c.project_id == project.id)
+        )
+        unborn = unborn and not tx.select(Task, tasks.c.project_id == project.id, limit=1)
+    if not unborn and not is_url(project.source) and not Path(project.source).is_dir():
         yield Diagnosis(project.name, "note", f"Its repository is no longer at {project.source}. Put it back there.")
     try:
         app.home.folder(project.id).permissions()

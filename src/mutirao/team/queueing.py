@@ -9,6 +9,7 @@ from mutirao.core.text import one_line, words
 from mutirao.store import budgets
 from mutirao.store.rows import Base, Session, Task
 from mutirao.store.transaction import Source, Transaction
+from mutirao.team import stacking
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class Queueing:
             **fields,
         )
         tx.insert(task)
+        stacking.need_commands(tx, task, self.base)
         tx.insert(budgets.for_work(task, self.max_steps))
         tx.emit(Source.of(task, self.session.opened_by), ev.TaskCreated(task.id, task.title))
         tx.wakes = True
