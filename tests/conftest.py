@@ -3,6 +3,7 @@ from hypothesis import settings
 from support.harness import Mutirao, Repo
 from support.ideas import Founder, script_team
 from support.model import ScriptedServer
+from support.web import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -34,3 +35,11 @@ def mutirao(tmp_path, repo, model):
 def founder(mutirao, model):
     script_team(model)
     return Founder(mutirao)
+
+
+@pytest.fixture
+def server(mutirao):
+    running = Server(mutirao)
+    yield running
+    if running.command.process.is_alive():
+        running.stop()

@@ -25,6 +25,10 @@ class Observation:
     limits: dict[str, str]
     output: str = ""
 
+    @property
+    def summary(self) -> str:
+        return str(self.fault or "a sandbox can be started")
+
 
 async def observe(probe: str = "true") -> Observation:
     """Start a real sandbox on an empty folder, which is the only proof that one can be had."""

@@ -32,7 +32,7 @@ async def ask_model(agent: Agent) -> None:
     parts = repair(response.parts, cut_off=response.cut_off, offered=agent.tools, used_ids=journal.call_ids)
     with run.transaction() as tx:
         tx.emit(run.source, ev.Replied(agent.model.name, parts, response.usage, response.cut_off))
-        budgets.charge(tx, run.row, response.usage)
+        budgets.charge(tx, run.row, agent.model.name, response.usage)
 
 
 def nudge(agent: Agent, problem: str) -> None:

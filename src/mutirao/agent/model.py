@@ -1,12 +1,14 @@
 """What the loop needs of a model, whoever provides it."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from mutirao.agent.tools.tool import Signature
 from mutirao.core.conversation import Part, Usage
 from mutirao.core.journal import Journal
+from mutirao.store.database import Database
 from mutirao.store.home import Home
 
 SCRIPTED = "scripted:"
@@ -31,6 +33,9 @@ class Conversation(Protocol):
     async def ask(self, journal: Journal, note: str | None) -> Response:
         """`note` is a system message for this request alone."""
 
+    def draft(self) -> str:
+        """The reply that is being written, as far as it has come."""
+
 
 class Model(Protocol):
     name: str
@@ -48,6 +53,10 @@ class Models:
         self._home = home
         self._models: dict[str, Model] = {}
 
+    def forget(self) -> None:
+        """After a key has changed."""
+        self._models.clear()
+
     def get(self, name: str) -> Model:
         if name not in self._models:
             if name.startswith(SCRIPTED):
@@ -57,5 +66,13 @@ class Models:
             else:
                 from mutirao.agent.provider import ProviderModel
 
+                self._export_keys()
                 self._models[name] = ProviderModel(name, self._home)
         return self._models[name]
+
+    def _export_keys(self) -> None:
+        if self._home.vault_key.exists():
+            from mutirao.store import vault
+
+            with closing(Database(self._home)) as db, db.read() as tx:
+                vault.export(vault.read(tx, self._home))

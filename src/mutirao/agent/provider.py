@@ -4,15 +4,17 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import exceptions as errors
 from pydantic_ai import messages as wire
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, infer_model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
+from pydantic_core import from_json
 
 from mutirao.agent.model import ModelFault, Response
 from mutirao.agent.tools.tool import Signature
@@ -140,6 +142,10 @@ class ProviderConversation:
         self._settings = owner.settings.copy()
         self._messages: list[wire.ModelMessage] = []
         self._converted, self._compactions = 0, -1
+        self._stream: StreamedResponse | None = None
+
+    def draft(self) -> str:
+        return storable("\n\n".join(filter(None, map(_so_far, self._stream.get().parts)))) if self._stream else ""
 
     async def ask(self, journal: Journal, note: str | None) -> Response:
         messages = self._history(journal)
@@ -152,6 +158,7 @@ class ProviderConversation:
                 model_settings=self._settings,
                 model_request_parameters=self._parameters,
             ) as stream:
+                self._stream = stream
                 async for _ in stream:
                     pass
                 response = stream.get()
@@ -159,6 +166,8 @@ class ProviderConversation:
             raise _fault(error) from error
         except Exception as error:  # the libraries trust a reply's shape, and fail in any way on a wrong one
             raise ModelFault("passing", _fit_to_log(f"the exchange failed: {type(error).__name__}: {error}")) from error
+        finally:
+            self._stream = None
         details = response.provider_details or {}
         ending = response.finish_reason or details.get("finish_reason")  # some servers have words of their own
         if ending in (None, "error") and details.get("finish_reason") not in _BOTCHED:
@@ -201,6 +210,18 @@ class ProviderConversation:
             self._messages[-1] = replace(last, parts=[*last.parts, part])
         else:
             self._messages.append(wire.ModelRequest([part]))
+
+
+def _so_far(part: wire.ModelResponsePart) -> str:
+    """Agents speak through their calls, so the words in those count too."""
+    if isinstance(part, (wire.TextPart, wire.ThinkingPart)):
+        return part.content
+    if not isinstance(part, wire.ToolCallPart):
+        return ""
+    with suppress(ValueError, AttributeError):
+        given = from_json(part.args_as_json_str(), allow_partial="trailing-strings")
+        return str(given.get("message") or given.get("summary") or Call("", part.tool_name, given).gist)
+    return part.tool_name
 
 
 def _from_wire(part: wire.ModelResponsePart) -> Part | None:

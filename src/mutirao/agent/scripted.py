@@ -36,6 +36,9 @@ class ScriptedModel:
 class Replay:
     parts: list[dict[str, Any]]
 
+    def draft(self) -> str:
+        return ""
+
     async def ask(self, journal: Journal, note: str | None) -> Response:
         """Take the first part whose role and cue fit this run, and give its next reply."""
         assert journal.start

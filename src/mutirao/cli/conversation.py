@@ -1,7 +1,7 @@
 """Following an idea in a terminal, and talking with its leads."""
 
 from mutirao.agent.model import Models
-from mutirao.cli import narration, prompts, render, session
+from mutirao.cli import prompts, render, session
 from mutirao.cli.prompts import Decider
 from mutirao.cli.terminal import Terminal
 from mutirao.cli.watching import Watcher
@@ -13,6 +13,7 @@ from mutirao.service.app import App
 from mutirao.service.working import Focus
 from mutirao.store.rows import Idea
 from mutirao.team.team import Team
+from mutirao.views import narration
 
 _RECAP = 8
 

@@ -175,9 +175,9 @@ def budget(
     json: options.Json = False,
 ) -> None:
     """Show what has been spent, or set a limit. Paused work then goes on from where it was."""
-    from mutirao.cli import documents, facts
     from mutirao.core.text import count
     from mutirao.service import spending
+    from mutirao.views import documents, facts
 
     app, out = options.open_app(), Terminal()
     given = {"max_usd": options.dollars(usd), "max_steps": steps, "max_tokens": tokens}

@@ -10,7 +10,7 @@ from mutirao.agent.scripted import load_script
 from mutirao.cli import conversation, render, session
 from mutirao.cli.prompts import confirm, is_interactive
 from mutirao.cli.terminal import Terminal
-from mutirao.service import decisions, delivery, demo, previews
+from mutirao.service import decisions, delivery, demo, founding, previews
 from mutirao.service.app import App
 from mutirao.store.rows import Approval
 
@@ -29,7 +29,7 @@ async def show(app: App, name: str) -> int:
 
     out.line("The model in this demo is scripted. The sandbox, git, policy and gates are real.\n", "yellow")
     if "idea" in script:
-        exit_status = await conversation.new(app, request, ("main",), decide=stand_in)
+        exit_status = await conversation.new(app, request, founding.MAIN, decide=stand_in)
     else:
         exit_status = await session.run(app, request, decide=stand_in)
     if exit_status:

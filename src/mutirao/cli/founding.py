@@ -38,14 +38,14 @@ def new(
     request = intake.Request(
         text=text,
         repo=founding.folder_for(text, dir) if repo is None else repo,
-        models=options.models(model, role_model),
+        models=options.models(app := options.open_app(), repo, model, role_model),
         changes=Changes.read(policy=policy, permissions=permissions, parallel=parallel),
         base=base,
         max_steps=max_steps,
         budget_usd=options.dollars(budget),
     )
-    branches = () if repo is not None else ("dev", "qa", "main") if gitflow else ("main",)
-    session.execute(conversation.new(options.open_app(), request, branches, json=json))
+    branches = () if repo is not None else founding.GITFLOW if gitflow else founding.MAIN
+    session.execute(conversation.new(app, request, branches, json=json))
 
 
 @commands.command()
@@ -80,10 +80,10 @@ def artifacts(
     json: options.Json = False,
 ) -> None:
     """Print what the leads have recorded for an idea, as Markdown."""
-    from mutirao.cli import documents
     from mutirao.core.artifacts import name_of
     from mutirao.core.documents import pages
     from mutirao.service import leads
+    from mutirao.views import documents
 
     known = leads.artifacts(app := options.open_app(), leads.resolve(app, idea, repo)[0])
     if json:

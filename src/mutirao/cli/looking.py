@@ -14,9 +14,10 @@ commands = typer.Typer()
 @commands.command()
 def status(task: options.AnyTask = None, repo: options.Repo = None, json: options.Json = False) -> None:
     """Show where each task stands, and what moves it on."""
-    from mutirao.cli import documents, render
+    from mutirao.cli import render
     from mutirao.service import progress
     from mutirao.service import status as service
+    from mutirao.views import documents
 
     app, out = options.open_app(), Terminal()
     views = service.status(app, names=[task] if task else [], repo=repo)
@@ -42,8 +43,9 @@ def report(
     json: options.Json = False,
 ) -> None:
     """The morning page: what is ready, what needs you, what is blocked, and what it cost."""
-    from mutirao.cli import documents, reports
+    from mutirao.cli import reports
     from mutirao.service import reporting
+    from mutirao.views import documents
 
     found = reporting.report(options.open_app(), repo)
     if json:
@@ -78,8 +80,9 @@ def diff(task: options.Task) -> None:
 @commands.command()
 def approvals(json: options.Json = False) -> None:
     """List the actions and questions that wait for you."""
-    from mutirao.cli import documents, render
+    from mutirao.cli import render
     from mutirao.service import decisions
+    from mutirao.views import documents
 
     pending, out = decisions.pending(options.open_app()), Terminal()
     if json:
@@ -103,9 +106,9 @@ def events(
 
     from pydantic_core import to_json
 
-    from mutirao.cli import documents
     from mutirao.core.text import one_line
     from mutirao.service import status as service
+    from mutirao.views import documents
 
     out = Terminal()
     for project, record in service.events(options.open_app(), repo=repo, task=task, after=after):
@@ -126,9 +129,9 @@ def doctor(
     """Check that this machine can do the work, and say which resource limits apply."""
     import asyncio
 
-    from mutirao.cli import documents
     from mutirao.service import doctor as service
     from mutirao.service import verification
+    from mutirao.views import documents
 
     app = options.open_app()
     found = asyncio.run(verification.verify(app) if verify else service.examine(app, model))

@@ -67,13 +67,13 @@ Budget = Annotated[float | None, typer.Option(metavar="USD", help="This run's to
 Lead = Annotated[str, typer.Argument(metavar="LEAD", help="Such as architect, or architect@IDEA.")]
 
 
-def models(default: str | None, role_model: list[str] | None) -> "ModelChoice":
-    from mutirao.service import intake
+def models(app: "App", repo: str | None, default: str | None, role_model: list[str] | None) -> "ModelChoice":
+    from mutirao.service.models import choose
 
     variables = {role: os.environ.get(f"MUTIRAO_MODEL_{role.upper()}") for role in ("developer", "qa", "leads")}
     by_role = {role: name for role, name in variables.items() if name}
     by_role |= {role: name for role, _, name in (item.partition("=") for item in role_model or [])}
-    return intake.choose_models(default, by_role)
+    return choose(app, repo, default, by_role)
 
 
 def text_or_input(text: str | None) -> str | None:

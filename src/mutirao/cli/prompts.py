@@ -7,7 +7,7 @@ import termios
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from mutirao.cli import facts, render
+from mutirao.cli import render
 from mutirao.cli.terminal import Terminal
 from mutirao.core import flow
 from mutirao.core.errors import MutiraoError
@@ -16,6 +16,7 @@ from mutirao.core.text import decode
 from mutirao.service import decisions, leads
 from mutirao.service.app import App
 from mutirao.store.rows import Approval
+from mutirao.views import facts
 
 Decider = Callable[[App, Terminal, Approval], Awaitable[None]]
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from mutirao.cli import facts
 from mutirao.cli.terminal import Terminal
 from mutirao.core.project import ModelChoice, Recipe
 from mutirao.core.text import count, decode, one_line
@@ -11,6 +10,7 @@ from mutirao.service.progress import IdeaView
 from mutirao.service.status import TaskView
 from mutirao.store.budgets import TASK_UNPRICED_TOKENS
 from mutirao.store.rows import Approval, Task
+from mutirao.views import facts
 
 if TYPE_CHECKING:
     from mutirao.service.founding import Founded

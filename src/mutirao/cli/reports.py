@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sized
 from typing import Any
 
-from mutirao.cli import documents, facts, render
+from mutirao.cli import render
 from mutirao.cli.terminal import Terminal
 from mutirao.core.text import count, one_line, printable
 from mutirao.service.reporting import Report
 from mutirao.service.status import TaskView
+from mutirao.views import documents, facts
 
 
 def headline(report: Report) -> str:
@@ -120,7 +121,7 @@ def markdown(report: Report) -> str:
 def document(report: Report) -> dict[str, Any]:
     sections = ("ready", "deciding", "blocked", "under_way", "finished")
     return {
-        **{name: documents.status(getattr(report, name))["tasks"] for name in sections},
+        **{name: list(map(documents.task, getattr(report, name))) for name in sections},
         "ideas": list(map(documents.idea, report.ideas)),
         "held": report.held,
         "stalled": report.stalls,

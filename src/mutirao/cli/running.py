@@ -13,6 +13,21 @@ commands = typer.Typer()
 
 
 @commands.command()
+def up(
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 7331,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Where browsers reach it, if not there.")
+    ] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open a browser.")] = False,
+) -> None:
+    """Start the engine and the web app."""
+    from mutirao.cli import serving, session
+
+    session.execute(serving.up(options.open_app(), host, port, url, browser=not no_browser))
+
+
+@commands.command()
 def run(
     task: Annotated[
         str | None, typer.Argument(metavar="TASK", help="What to do; - reads it from standard input.")
@@ -65,14 +80,14 @@ def run(
         text=options.text_or_input(task),
         backlog=backlog,
         repo=repo,
-        models=options.models(model, role_model),
+        models=options.models(app := options.open_app(), repo, model, role_model),
         changes=changes,
         base=base,
         image=image,
         max_steps=max_steps,
         budget_usd=options.dollars(budget),
     )
-    session.execute(session.run(options.open_app(), request, json=json))
+    session.execute(session.run(app, request, json=json))
 
 
 @commands.command()

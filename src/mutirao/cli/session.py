@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import typer
 
 from mutirao.agent.model import Models
-from mutirao.cli import documents, render, reports
+from mutirao.cli import render, reports
 from mutirao.cli.prompts import Decider, ask_person, is_interactive
 from mutirao.cli.terminal import Terminal
 from mutirao.cli.watching import Watcher
@@ -22,6 +22,7 @@ from mutirao.service.progress import IdeaView
 from mutirao.service.status import TaskView
 from mutirao.service.working import Focus
 from mutirao.team.team import Team
+from mutirao.views import documents
 
 _FEW, _MANY = 3, 100
 _EXIT_STATUS = {"done": 0, "blocked": 1, "waiting": 3}
@@ -60,8 +61,13 @@ def if_interrupted(message: str) -> Iterator[None]:
         raise
 
 
+def log_to_file(app: App) -> None:
+    handler = logging.FileHandler(app.home.log, delay=True)
+    logging.basicConfig(handlers=[handler], format="%(asctime)s %(message)s", level=logging.ERROR)
+
+
 async def follow(app: App, team: Team, watcher: Watcher) -> None:
-    logging.basicConfig(handlers=[logging.FileHandler(app.home.log, delay=True)], format="%(asctime)s %(message)s")
+    log_to_file(app)
     with if_interrupted("Stopped. Nothing is lost: `mutirao work` goes on from here."), watcher:
         await working.work(app, team, watcher.watch, watcher.focus)
 

@@ -8,6 +8,7 @@ import typer
 from mutirao.cli import options
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
+from mutirao.core.text import storable
 
 commands = typer.Typer()
 
@@ -88,7 +89,7 @@ def container(
     out.table(
         [
             [("registered", "dim"), f"{registered.state} ({registered.backend})" if registered else "nothing"],
-            [("observed", "dim"), str(observed.fault or "a sandbox can be started")],
+            [("observed", "dim"), observed.summary],
         ]
     )
     if action == "start" and not app.home.nudge():
@@ -112,6 +113,14 @@ def autonomy(
         projects.set_autonomy(app, repo, agent, action, None if verdict == "default" else verdict)
     rules = projects.autonomy_rules(app, repo)
     out.table([[rule.agent, rule.action_type, rule.verdict] for rule in rules] or [["Every agent follows the policy."]])
+
+
+@commands.command()
+def login(name: Annotated[str, typer.Argument(help="An account, whose lost password this mends.")] = "owner") -> None:
+    """Print a link that signs in to the web app once, within 15 minutes."""
+    from mutirao.service import accounts
+
+    Terminal().line(accounts.login_link(options.open_app(), storable(name)))
 
 
 @commands.command()

@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from mutirao.core.text import printable
+from mutirao.core.text import Span, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
-
-Span = str | tuple[str, str]  # text, or text and its style
 
 
 class Terminal:

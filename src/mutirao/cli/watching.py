@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from mutirao.cli import facts, narration
 from mutirao.cli.prompts import Decider
 from mutirao.cli.terminal import Terminal, styled
 from mutirao.core import events as ev
@@ -16,6 +15,7 @@ from mutirao.service import decisions, status
 from mutirao.service.app import App
 from mutirao.service.working import Focus
 from mutirao.store.rows import Approval
+from mutirao.views import facts, narration
 
 if TYPE_CHECKING:
     from rich.live import Live

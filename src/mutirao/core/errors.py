@@ -14,6 +14,14 @@ class UsageError(MutiraoError):
     """The request itself is wrong, and nothing was changed."""
 
 
+class Forbidden(MutiraoError):
+    """The person's role does not allow it."""
+
+
+class NotFound(UsageError):
+    """There is no such thing, or none that this person may know of."""
+
+
 class StillPaused(UsageError):
     """Resuming would change nothing until a budget is raised."""
 

@@ -41,6 +41,11 @@ class ProjectConfigured(Event, name="project.configured"):
     changed: tuple[str, ...]
 
 
+class MemberChanged(Event, name="project.member_changed"):
+    person: str
+    role: str | None  # None once they are removed
+
+
 class SessionOpened(Event, name="session.opened"):
     session: str
 

@@ -7,6 +7,17 @@ from mutirao.core.policy import Profile
 
 
 @dataclass(frozen=True, kw_only=True)
+class ModelChoice:
+    default: str
+    by_role: dict[str, str] = field(default_factory=dict)
+
+    def of(self, role: str) -> str:
+        """`qa` names both reviewers and `leads` all the leads. A role's own name beats its group's."""
+        group = "qa" if role in names.REVIEWERS else "leads" if role in (*names.LEADS, names.WORKFLOWS) else role
+        return self.by_role.get(role) or self.by_role.get(group) or self.default
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProjectSettings:
     """A command of None is detected from the repository; an empty one is turned off."""
 
@@ -22,6 +33,7 @@ class ProjectSettings:
     policy: Profile = "sandboxed"
     parallel: int = 4
     daily_usd: float = 50.0
+    models: dict[str, str] = field(default_factory=dict)  # by role, or as `default`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,17 +47,6 @@ class Recipe:
     setup_secrets: tuple[str, ...] = ()
     timeout: int = 1800
     asks_for_hosts: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelChoice:
-    default: str
-    by_role: dict[str, str] = field(default_factory=dict)
-
-    def of(self, role: str) -> str:
-        """`qa` names both reviewers and `leads` all the leads. A role's own name beats its group's."""
-        group = "qa" if role in names.REVIEWERS else "leads" if role in (*names.LEADS, names.WORKFLOWS) else role
-        return self.by_role.get(role) or self.by_role.get(group) or self.default
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+Span = str | tuple[str, str]  # text, or text and its style
+
 _FILLERS = frozenset(
     ("a", "an", "the", "to", "of", "for", "with", "that", "their", "its", "and", "um", "uma", "de", "com")
 )

@@ -7,14 +7,24 @@ from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.errors import Failure
 from mutirao.sandbox.sandbox import kill_leftovers
-from mutirao.store import runs
+from mutirao.store import log, runs
 from mutirao.store.rows import RunRow
 from mutirao.store.runs import Fenced, Run
+from mutirao.store.transaction import Transaction
 from mutirao.team import lifecycle
 from mutirao.team.driving import keep_work
 from mutirao.team.team import Team, trees_of
 
 GATE_WINDOW_SECONDS = 2 * 3600
+_INTERRUPTED = "The engine stopped in the middle of this work."
+
+
+def awaits_resume(tx: Transaction, run: RunRow) -> bool:
+    """Whether its latest outcome is an interruption, as against a failure or a stop."""
+    if run.waiting_for != "resume":
+        return False
+    latest = log.last_of_run(tx, run.id, ev.AgentError, ev.TurnResumed, ev.RunWoken)
+    return isinstance(latest, ev.AgentError) and latest.reason == _INTERRUPTED
 
 
 async def recover(team: Team, row: RunRow) -> None:
@@ -37,7 +47,7 @@ async def recover(team: Team, row: RunRow) -> None:
                 refusal = ""
 
             advice = "Resume it when you are ready." if refusal else "It resumes by itself."
-            tx.emit(run.source, ev.AgentError("infra", "The engine stopped in the middle of this work.", advice))
+            tx.emit(run.source, ev.AgentError("infra", _INTERRUPTED, advice))
             reason = f"The engine stopped in the middle of this work, and {refusal}."
             if not refusal:
                 tx.update(counted, auto_resumes=counted.auto_resumes + 1)

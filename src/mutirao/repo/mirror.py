@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -147,6 +148,18 @@ class Mirror:
 
     async def diff(self, old: str, new: str) -> bytes:
         return (await self.git(*_DIFF, old, new)).stdout
+
+    async def patches(self, old: str, new: str) -> list[tuple[str, str, bytes]]:
+        listed, whole = await asyncio.gather(self.git(*_DIFF, "--name-status", "-z", old, new), self.diff(old, new))
+        fields, sections = iter(listed.paths), iter(re.split(rb"(?m)^diff --git ", whole)[1:])
+        found = []
+        for status in fields:
+            before = next(fields)
+            after = next(fields) if status[0] in "RC" else before
+            # A file that became a link is shown as a deletion and then an addition.
+            patch = b"".join(b"diff --git " + next(sections) for _ in range(2 if status == "T" else 1))
+            found.append((_storable(before), _storable(after), patch))
+        return found
 
     async def describe(self, old: str, new: str) -> tuple[str, int, int]:
         """A table of the changed files, with the number of lines added and removed."""

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from mutirao.actions.proposals import Denied, perform_by_hand
 from mutirao.core.actions import Action, Role, has_role
-from mutirao.core.errors import Failed, UsageError
+from mutirao.core.errors import Forbidden, UsageError
 from mutirao.core.text import listing, one_line, storable
 from mutirao.store.database import Database
 from mutirao.store.home import Home, absolute
@@ -29,6 +29,15 @@ class App:
         """Opened on first use, so that a request refused for bad input leaves nothing behind."""
         return Database(self.home)
 
+    def acting_as(self, person: str) -> "App":
+        other = App(self.home, person)
+        other.db = self.db
+        return other
+
+    def require_owner_of_home(self) -> None:
+        if self.person != LOCAL_OWNER:
+            raise Forbidden("Only the owner of this installation may do that.")
+
     def require_projects(self) -> Home:
         """For commands whose success on a mistyped home would mislead."""
         if self.home.exists:
@@ -40,7 +49,7 @@ class App:
     def require(self, tx: Transaction, project_id: str, minimum: Role) -> Source:
         member = tx.find(Member, project_id, self.person)
         if not has_role(member.role if member else None, minimum):
-            raise Failed("policy", f"That needs the {minimum} role in this project.", "Ask its owner.")
+            raise Forbidden(f"That needs the {minimum} role in this project. Ask its owner.")
         return Source(project_id, self.person)
 
     @contextmanager
@@ -85,9 +94,11 @@ def starts_with(column: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[
 def find_project(tx: Transaction, repo: str | None) -> Project:
     """The one named, or the one that holds the current folder, or the only one."""
     projects = tx.select(Project, order="name")
+    for project in projects:
+        if (repo or "").rstrip("/") in (project.id, project.source):
+            return project
     folder = absolute(repo or ".", "The repository")
-    matches = [p for p in projects if p.source == (repo or "").rstrip("/") or folder.is_relative_to(p.source)]
-    if matches:
+    if matches := [project for project in projects if folder.is_relative_to(project.source)]:
         return max(matches, key=lambda project: len(project.source))
     if repo is None and len(projects) == 1:
         return projects[0]

@@ -1,12 +1,13 @@
 """The decisions that agents wait for."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from shlex import quote
 
 from mutirao.core import events as ev
 from mutirao.core import forms
 from mutirao.core.actions import MINIMUM_ROLE
-from mutirao.core.errors import MutiraoError, UsageError
+from mutirao.core.errors import MutiraoError, NotFound, UsageError
 from mutirao.core.permissions import Pattern
 from mutirao.core.text import listing, one_line, storable
 from mutirao.service.app import App, checked_text, starts_with
@@ -16,9 +17,21 @@ from mutirao.store.tables import approvals
 from mutirao.store.transaction import Source, Transaction
 
 
-def pending(app: App, limit: int | None = None) -> list[Approval]:
+def pending(
+    app: App, projects: Collection[str] | None = None, *, after: str | None = None, limit: int | None = None
+) -> list[Approval]:
     with app.db.read() as tx:
-        return tx.select(Approval, runs.IS_PENDING, order="created_at", limit=limit)
+        theirs = [] if projects is None else [approvals.c.project_id.in_(projects)]
+        return tx.select(Approval, runs.IS_PENDING, *theirs, order="created_at", after=after, limit=limit)
+
+
+def find(app: App, project_id: str, approval_id: str) -> Approval:
+    """By its whole id, and within that project alone."""
+    with app.db.read() as tx:
+        found = tx.find(Approval, approval_id)
+    if found is None or found.project_id != project_id:
+        raise NotFound("This project has no such approval.")
+    return found
 
 
 def approve(app: App, name: str, *, always: bool = False) -> Approval:

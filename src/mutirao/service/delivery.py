@@ -24,7 +24,16 @@ async def diff(app: App, name: str) -> tuple[Task, bytes]:
         if task.commit is None:
             raise MutiraoError(f"{task.id} has no commit yet.")
         tx.update(task, shown=task.commit)
-    return task, await Mirror(app.home.folder(task.project_id).mirror).diff(task.start, task.commit)
+    return task, await _mirror(app, task).diff(task.start, task.commit)
+
+
+async def patches(app: App, task: Task) -> list[tuple[str, str, bytes]]:
+    """Each changed file's path before and after, and its part of the diff."""
+    return await _mirror(app, task).patches(task.start, task.commit) if task.commit else []
+
+
+def _mirror(app: App, task: Task) -> Mirror:
+    return Mirror(app.home.folder(task.project_id).mirror)
 
 
 def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[tuple[Task, str]]]:

@@ -25,6 +25,8 @@ from mutirao.team import bases
 from mutirao.team.leads import branches, handoffs
 from mutirao.team.queueing import new_name
 
+MAIN = ("main",)
+GITFLOW = ("dev", "qa", "main")
 MAX_IDEA_CHARACTERS = 50_000  # every lead reads it whole
 
 

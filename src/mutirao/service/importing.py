@@ -27,12 +27,20 @@ class Backlog:
     done: Sequence[Ticket]
 
 
-def read_backlog(app: App, file: Path, source: str) -> Backlog:
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    content: bytes
+
+
+def read_backlog(app: App, file: Path | Upload, source: str) -> Backlog:
     from mutirao.core.backlog import reading  # a single task should not wait for its imports
 
-    with _explaining(file):
-        with file.open("rb") as opened:
-            tickets = reading.read(file.name, opened.read(reading.MAX_BYTES + 1))
+    with _explaining(file if isinstance(file, Path) else file.name):
+        if isinstance(file, Path):
+            with file.open("rb") as opened:
+                file = Upload(file.name, opened.read(reading.MAX_BYTES + 1))
+        tickets = reading.read(file.name, file.content)
         for ticket in tickets:
             if len("".join((ticket.title, ticket.description, *ticket.criteria)).encode()) > MAX_TEXT_BYTES:
                 raise BacklogError(ticket.line, "this task is over the limit of 1 MB")
@@ -40,7 +48,7 @@ def read_backlog(app: App, file: Path, source: str) -> Backlog:
 
 
 @contextmanager
-def _explaining(file: Path) -> Iterator[None]:
+def _explaining(file: Path | str) -> Iterator[None]:
     try:
         yield
     except BacklogError as error:
@@ -85,8 +93,7 @@ def _take_over(tx: Transaction, session: Session, task_ids: list[str]) -> None:
 
 
 def count_unfinished(tx: Transaction, session: Session) -> int:
-    theirs = tasks.c.session_id == session.id, tasks.c.state.not_in(FINISHED)
-    return tx.execute(sa.select(sa.func.count()).where(*theirs)).scalar_one()
+    return tx.count(tasks.c.session_id == session.id, tasks.c.state.not_in(FINISHED))
 
 
 def follow_edits(tx: Transaction, project_id: str, backlog: Backlog, person: str) -> list[str]:

@@ -6,11 +6,8 @@ from pathlib import Path
 from mutirao.actions.containers import Observation, observe
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
-from mutirao.core import names
-from mutirao.core.errors import UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import FINISHED, check_image
-from mutirao.core.text import storable
 from mutirao.repo.upstream import Local
 from mutirao.service import containers, importing, projects
 from mutirao.service.app import App, checked_text
@@ -25,7 +22,7 @@ from mutirao.team.queueing import Queueing
 @dataclass(frozen=True, kw_only=True)
 class Request:
     text: str | None = None
-    backlog: Path | None = None
+    backlog: Path | importing.Upload | None = None
     repo: str
     models: ModelChoice
     changes: projects.Changes
@@ -130,20 +127,3 @@ def _most_it_can_cost(task_count: int, run_usd: float | None, project: Project) 
     daily = project.settings.daily_usd
     pause = f"; work pauses at ${daily:,.2f} a day unless you pass --budget" if run_usd is None and daily < each else ""
     return f"at most ${each:,.2f}, at ${budgets.TASK_USD:.2f} a task{pause}"
-
-
-def choose_models(default: str | None, by_role: dict[str, str]) -> ModelChoice:
-    if not (default := (default or "").strip()):
-        raise UsageError(
-            "No model is set. Pass --model or set MUTIRAO_MODEL, with the provider's key: anthropic:NAME and "
-            "ANTHROPIC_API_KEY, openai:NAME and OPENAI_API_KEY, google:NAME and GOOGLE_API_KEY, openrouter:NAME and "
-            "OPENROUTER_API_KEY, or ollama:NAME with none."
-        )
-    known = (names.DEVELOPER, "qa", *names.REVIEWERS, "leads", *names.LEADS, names.WORKFLOWS)
-    for role, name in by_role.items():
-        if role not in known or not name:
-            problem = f"{role} is given no model" if role in known else f"There is no role {role!r}"
-            raise UsageError(f"{problem}. Write --role-model ROLE=MODEL with one of {', '.join(known)}.")
-    if any(storable(name) != name for name in (default, *by_role.values())):
-        raise UsageError("A model's name holds bytes that are not text.")
-    return ModelChoice(default=default, by_role=by_role)

@@ -155,6 +155,12 @@ def drop(app: App, name: str) -> Idea:
         return tx.update(idea, state="closed", holder=None)
 
 
+def of_project(app: App, project_id: str) -> list[Idea]:
+    with app.db.read() as tx:
+        app.require(tx, project_id, "viewer")
+        return ideas.of_project(tx, project_id)
+
+
 def artifacts(app: App, idea: Idea) -> Artifacts:
     with app.db.read() as tx:
         app.require(tx, idea.project_id, "viewer")

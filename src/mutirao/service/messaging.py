@@ -1,8 +1,11 @@
 """A person's words to the agent that has a task."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
-from mutirao.core.text import storable
+from mutirao.core.text import fenced, storable
 from mutirao.service.app import App, checked_text, starts_with
 from mutirao.service.resuming import resume_task
 from mutirao.service.steering import refuse_during_merge
@@ -11,6 +14,19 @@ from mutirao.store.rows import Message, RunRow, Task
 from mutirao.store.tables import messages as message_table
 from mutirao.store.transaction import Source
 from mutirao.team import lifecycle
+
+
+@dataclass(frozen=True)
+class Comment:
+    path: str
+    line: int
+    code: str  # the line's text, since its number may change before the developer reads this
+    text: str
+
+
+def review_text(summary: str, comments: Sequence[Comment]) -> str:
+    remarks = (f"{one.path}, line {one.line}:\n{fenced(one.code)}\n{one.text}" for one in comments)
+    return "\n\n".join([summary, *remarks]).strip()
 
 
 async def revise(app: App, name: str, text: str) -> Task:

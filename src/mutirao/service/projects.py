@@ -1,6 +1,7 @@
 """Adopting a repository, and what a project remembers."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -9,7 +10,7 @@ from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.actions import Action, ActionType, Verdict
 from mutirao.core.errors import UsageError
-from mutirao.core.permissions import Permissions
+from mutirao.core.permissions import Pattern, Permissions
 from mutirao.core.project import ProjectSettings
 from mutirao.core.text import listing, storable
 from mutirao.repo import upstream
@@ -97,6 +98,8 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
         app.require(tx, project.id, "owner")
         if settings.parallel > project.settings.parallel:
             app.perform(tx, project.id, Action("raise_parallelism", str(settings.parallel)))
+        if "setup_secrets" in changed:  # they are the engine's own variables
+            app.require_owner_of_home()
         if changes.permissions is not None:
             folder.save_permissions(changes.permissions)
             changed.append("permissions")
@@ -106,6 +109,7 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
 
 
 def _create(tx: Transaction, app: App, source: str) -> Project:
+    app.require_owner_of_home()  # it gives agents a folder of this machine, or the use of its git credentials
     name = storable(re.split(r"[/:]", source.removesuffix(".git").rstrip("/"))[-1])
     project = tx.insert(Project(id=new_id(), name=name, source=source, settings=ProjectSettings()))
     tx.insert(Member(project_id=project.id, person=app.person, role="owner"))
@@ -129,13 +133,26 @@ def set_autonomy(app: App, repo: str | None, agent: str, action_type: str, verdi
     with app.db.write() as tx:
         project = find_project(tx, repo)
         actor = app.require(tx, project.id, "maintainer")
-        if old := tx.find(AutonomyRule, project.id, agent, action_type):
-            tx.delete(old)
+        rule = AutonomyRule(project_id=project.id, agent=agent, action_type=action_type, verdict=verdict or "ask")
         if verdict:
-            tx.insert(AutonomyRule(project_id=project.id, agent=agent, action_type=action_type, verdict=verdict))
+            tx.put(rule)
+        else:
+            tx.delete(rule)
         tx.emit(actor, ev.AutonomySet(agent, action_type, verdict or "default"))
 
 
 def autonomy_rules(app: App, repo: str | None) -> list[AutonomyRule]:
     with app.db.read() as tx:
         return tx.select(AutonomyRule, autonomy.c.project_id == find_project(tx, repo).id, order="agent")
+
+
+def open_hosts(permissions: Permissions) -> list[str]:
+    return [" ".join(pattern.tokens) or "*" for pattern in permissions.of("allow", "network")]
+
+
+def with_hosts(permissions: Permissions, hosts: Sequence[str]) -> Permissions:
+    try:
+        opened = [Pattern.parse(f"Network({host})") for host in hosts if host.strip()]
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
+    return replace(permissions, allow=(*(rule for rule in permissions.allow if rule.type != "network"), *opened))

@@ -53,6 +53,12 @@ async def resume(app: App, name: str | None, model: str | None = None) -> list[s
     return resumed
 
 
+def rearm(app: App, project_id: str, name: str) -> None:
+    with app.db.write() as tx:
+        if not ((developer := tx.find(Developer, project_id, name)) and _rearm(tx, app, developer)):
+            raise UsageError("No developer of that name has been stopped.")
+
+
 def _agents(tx: Transaction, task: Task) -> set[str | None]:
     return {task.developer, *(run.agent for run in runs.unfinished(tx, task.id))}
 

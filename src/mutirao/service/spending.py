@@ -1,7 +1,8 @@
 """Seeing and raising budgets."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
 
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
@@ -11,6 +12,7 @@ from mutirao.service import leads
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import budgets, runs
 from mutirao.store.rows import Budget, Project, RunRow, Task
+from mutirao.store.tables import budgets as budget_table
 from mutirao.store.tables import runs as run_table
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
@@ -32,6 +34,35 @@ def overview(app: App, name: str | None) -> list[tuple[str, Budget]]:
             if (session := tx.get(Budget, work.project_id, f"session:{work.session_id}")).max_usd is not None:
                 rows.append((f"the run of {work.id}", session))
     return rows
+
+
+@dataclass(frozen=True)
+class Use:
+    """What one agent spent on one model in one day."""
+
+    day: str
+    agent: str
+    role: str
+    model: str
+    spent: Budget
+
+
+def usage(app: App, project_id: str, days: int | None = None) -> list[Use]:
+    first = date.today() - timedelta(days - 1) if days else ""
+    with app.db.read() as tx:
+        app.require(tx, project_id, "viewer")
+        span = budget_table.c.scope >= f"use:{first}", budget_table.c.scope < "use;"
+        rows = tx.select(Budget, budget_table.c.project_id == project_id, *span, order="scope")
+    return [
+        Use(day, agent, role, model, row) for row in rows for _, day, agent, role, model in [row.scope.split(":", 4)]
+    ]
+
+
+def totals(uses: Iterable[Use], by: str) -> dict[str, Budget]:
+    groups: dict[str, list[Budget]] = {}
+    for use in uses:
+        groups.setdefault(getattr(use, by), []).append(use.spent)
+    return {name: budgets.total(rows) for name, rows in groups.items()}
 
 
 def _find_work(tx: Transaction, name: str) -> Task | RunRow:

@@ -61,7 +61,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
         asked = {approval.task_id: approval for approval in tx.select(Approval, runs.IS_PENDING, theirs)}
         unfinished = [task.id for task in chosen if task.run_id and task.state in (*WORKING, "blocked")]
         detailed = set(unfinished[-MAX_JOURNALS:] if journals else [])
-        needs, live = dependencies.unmerged(tx, *where), app.home.nudge()
+        needs, live = dependencies.unmerged(tx, *where), app.home.has_engine()
         holdups: dict[str, tuple[str | None, str, Approval | None]] = {}
 
         views = []
@@ -167,6 +167,12 @@ def events(app: App, *, repo: str | None, task: str | None, after: int) -> Itera
                 break
             yield from ((project, record) for record in page)
             seq = page[-1].seq
+
+
+def page_of_events(app: App, project_id: str, after: int, limit: int) -> list[ev.Record]:
+    with app.db.read() as tx:
+        app.require(tx, project_id, "viewer")
+        return log.after(tx, project_id, after, limit=limit)
 
 
 def cursors(app: App) -> dict[str, int]:

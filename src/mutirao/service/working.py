@@ -34,6 +34,15 @@ async def work(app: App, team: Team, watch: Watcher, focus: Focus) -> None:
         await asyncio.sleep(_REFRESH_SECONDS)
 
 
+async def serve(app: App, team: Team) -> None:
+    """Be the engine until cancelled, as soon as no other command is."""
+    while True:
+        with app.home.lock("engine", wait=False) as held:
+            if held:
+                await Engine(team).serve()
+        await asyncio.sleep(_REFRESH_SECONDS)
+
+
 async def _lead(engine: Engine, watch: Watcher, settled: Callable[[], bool]) -> None:
     async def follow() -> None:
         await engine.ticked.wait()

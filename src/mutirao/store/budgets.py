@@ -17,7 +17,7 @@ TASK_USD = 5.0
 TASK_STEPS = 200
 TASK_UNPRICED_TOKENS = 10_000_000
 
-_SCOPES = ("task", "role", "session", "day")
+_SCOPES = ("task", "role", "session", "day", "use")
 _OF_RUN = (budgets.c.project_id == sa.bindparam("project"), budgets.c.scope.in_(map(sa.bindparam, _SCOPES)))
 _READ = sa.select(budgets).where(*_OF_RUN)
 COUNTERS = ("usd", "unpriced_tokens", "steps", "input_tokens", "cached_tokens")
@@ -58,13 +58,14 @@ def total(rows: Collection[Budget]) -> Budget:
     return Budget(project_id="", scope="", **sums)
 
 
-def _keys(run: RunRow) -> dict[str, str]:
+def _keys(run: RunRow, model: str = "") -> dict[str, str]:
     return {
         "project": run.project_id,
         "task": own_scope(run),
         "role": f"role:{run.task_id or run.session_id}:{run.role}",
         "session": f"session:{run.session_id}",
         "day": today(),
+        "use": f"use:{date.today()}:{run.agent}:{run.role}:{model}",
     }
 
 
@@ -75,14 +76,15 @@ def open_day(tx: Transaction, project_id: str) -> Budget:
     return tx.insert(Budget(project_id=project_id, scope=today(), max_usd=limit))
 
 
-def charge(tx: Transaction, run: RunRow, usage: Usage) -> None:
+def charge(tx: Transaction, run: RunRow, model: str, usage: Usage) -> None:
     amounts = (usage.usd or 0, usage.tokens if usage.usd is None else 0, 1, usage.input_tokens, usage.cache_read_tokens)
-    parameters = _keys(run) | {f"more_{name}": amount for name, amount in zip(COUNTERS, amounts, strict=True)}
+    keys = _keys(run, model)
+    parameters = keys | {f"more_{name}": amount for name, amount in zip(COUNTERS, amounts, strict=True)}
     if tx.execute(_CHARGE, parameters).rowcount < len(_SCOPES):  # the first call of a day, or of a role
-        new = {scope: key for scope, key in _keys(run).items() if not tx.find(Budget, run.project_id, key)}
+        new = {scope: keys[scope] for scope in _SCOPES if not tx.find(Budget, run.project_id, keys[scope])}
         open_day(tx, run.project_id)
-        if "role" in new:
-            tx.insert(Budget(project_id=run.project_id, scope=new["role"]))
+        for scope in new.keys() - {"day"}:
+            tx.insert(Budget(project_id=run.project_id, scope=new[scope]))
         tx.execute(_CHARGE, parameters | {scope: new.get(scope, "") for scope in _SCOPES})
 
 

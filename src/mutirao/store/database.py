@@ -23,6 +23,7 @@ class Database:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.on_wake: Callable[[], object] = home.nudge
+        self.on_events: Callable[[], object] = lambda: None
         url = home.database_url or sa.URL.create("sqlite", database=str(home.database))
         if not str(url).startswith("sqlite:///"):
             raise UsageError("MUTIRAO_DATABASE_URL must be a sqlite:/// URL; no other database is supported yet.")
@@ -49,6 +50,8 @@ class Database:
             connection.commit()
         if tx.wakes:
             self.on_wake()
+        if tx.emitted:
+            self.on_events()
 
     def copy_to(self, file: Path) -> None:
         with self._begin("SELECT 1") as connection:  # VACUUM cannot run inside a transaction

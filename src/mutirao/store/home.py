@@ -57,14 +57,24 @@ class Home:
     def folder(self, project_id: str) -> "ProjectFolder":
         return ProjectFolder(self.root / "projects" / project_id)
 
+    @property
+    def vault_key(self) -> Path:
+        return self.root / "vault.key"
+
     def nudge(self) -> bool:
         """Tell the engine to look for work, and return whether there is one. A lost nudge costs only time."""
+        return self._ring(b".")
+
+    def has_engine(self) -> bool:
+        return self._ring(b"")
+
+    def _ring(self, sound: bytes) -> bool:
         try:
             bell = os.open(self.doorbell, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return False
         with suppress(OSError):
-            os.write(bell, b".")
+            os.write(bell, sound)
         os.close(bell)
         return True
 

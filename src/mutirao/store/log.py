@@ -50,10 +50,25 @@ def after(
     task_id: str | None = None,
     limit: int = 1000,
 ) -> list[Record]:
-    query = sa.select(events).where(events.c.project_id == project_id, events.c.seq > seq)
+    whose = events.c.task_id == task_id if task_id else events.c.project_id == project_id
+    query = sa.select(events).where(whose, events.c.seq > seq)
     if kinds:
         query = query.where(events.c.type.in_([kind.type for kind in kinds]))
-    if task_id:
-        query = query.where(events.c.task_id == task_id)
     rows = tx.execute(query.order_by(events.c.seq).limit(limit))
     return list(map(_record, rows))
+
+
+def before(
+    tx: Transaction, seq: int | None, limit: int, *where: sa.ColumnElement[bool], kinds: Collection[type[Event]] = ()
+) -> list[Record]:
+    """The last events before `seq`, or the last of all, oldest first."""
+    query = sa.select(events).where(*where).order_by(events.c.seq.desc()).limit(limit)
+    if seq is not None:
+        query = query.where(events.c.seq < seq)
+    if kinds:
+        query = query.where(events.c.type.in_([kind.type for kind in kinds]))
+    return list(map(_record, reversed(tx.execute(query).all())))
+
+
+def last_of_run(tx: Transaction, run_id: str, *kinds: type[E]) -> E | None:
+    return next((cast(E, found.event) for found in before(tx, None, 1, events.c.run_id == run_id, kinds=kinds)), None)

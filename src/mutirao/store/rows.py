@@ -38,6 +38,32 @@ class Project(Row, table=tables.projects):
     last_seq: int = 0
 
 
+class Person(Row, table=tables.people):
+    name: str
+    password_hash: str
+
+
+class Credential(Row, table=tables.credentials):
+    """A secret that lets its holder in. Only its digest is kept."""
+
+    id: str = field(default_factory=new_id)
+    digest: str
+    kind: Literal["session", "token", "link", "invitation"]
+    person: str  # for an invitation, who made it
+    label: str = ""
+    project_id: str | None = None
+    role: Role | None = None
+    created_at: float = field(default_factory=time.time)
+    expires_at: float | None = None
+
+
+class Preference(Row, table=tables.preferences):
+    """The home's default model and web address, and its providers' variables, which are encrypted."""
+
+    name: str
+    value: str
+
+
 class Member(Row, table=tables.members):
     project_id: str
     person: str
@@ -216,7 +242,8 @@ class Handoff(Row, table=tables.handoffs):
 
 class Budget(Row, table=tables.budgets):
     project_id: str
-    scope: str  # task:ID, turn:LEAD, session:ID, day:DATE, or role:TASK_OR_IDEA:ROLE, which only counts
+    # task:ID, turn:LEAD, session:ID or day:DATE. role:TASK_OR_IDEA:ROLE and use:DATE:AGENT:ROLE:MODEL only count.
+    scope: str
     usd: float = 0
     unpriced_tokens: int = 0
     steps: int = 0

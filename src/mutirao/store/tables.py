@@ -68,6 +68,24 @@ projects = Table(
     _required("last_seq", BigInteger),
 )
 
+people = Table("people", metadata, _key("name"), _required("password_hash", Text))
+
+credentials = Table(
+    "credentials",
+    metadata,
+    _key(),
+    Column("digest", Text, nullable=False, unique=True),
+    _required("kind", Text),
+    _required("person", Text),
+    _required("label", Text),
+    Column("project_id", Text, ForeignKey("projects.id")),
+    Column("role", Text),
+    _required("created_at", Double),
+    Column("expires_at", Double),
+)
+
+preferences = Table("preferences", metadata, _key("name"), _required("value", Text))
+
 members = Table(
     "members", metadata, _key("project_id", ForeignKey("projects.id")), _key("person"), _required("role", Text)
 )
@@ -203,6 +221,7 @@ events = Table(
     _required("payload", Text),
     _required("at", Double),
     Index("events_by_run", "run_id", "seq"),
+    Index("events_by_task", "task_id", "seq"),
 )
 
 approvals = Table(
@@ -220,6 +239,7 @@ approvals = Table(
     _required("state", Text),
     Column("decided_by", Text),
     _required("created_at", Double),
+    Index("approvals_by_state", "state", "project_id", "created_at"),
     Index("one_pending_approval_a_run", "run_id", unique=True, **_partial("state = 'pending'")),
 )
 

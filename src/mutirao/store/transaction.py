@@ -59,16 +59,35 @@ class Transaction:
         return row
 
     def select(
-        self, kind: type[R], *where: sa.ColumnElement[bool], order: str | None = None, limit: int | None = None
+        self,
+        kind: type[R],
+        *where: sa.ColumnElement[bool],
+        order: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
     ) -> list[R]:
-        query = sa.select(kind.table).where(*where).limit(limit)
+        """An `order` that starts with - is descending. `after` is the id of the last row of the page before."""
+        table = kind.table
+        query = sa.select(table).where(*where).limit(limit)
         if order:
-            query = query.order_by(kind.table.c[order], *kind.table.primary_key)
+            columns = table.c[order.lstrip("-")], *table.primary_key
+            query = query.order_by(*(map(sa.desc, columns) if order[0] == "-" else columns))
+            if after:
+                last = sa.select(*columns).where(table.c.id == after).correlate(None).scalar_subquery()
+                query = query.where(sa.tuple_(*columns) < last if order[0] == "-" else sa.tuple_(*columns) > last)
         return [kind(**row._asdict()) for row in self.execute(query)]
 
     def insert(self, row: R) -> R:
         self.execute(sa.insert(row.table), vars(row))
         return row
+
+    def put(self, row: R) -> R:
+        """Insert the row, in the place of any with its key."""
+        self.delete(row)
+        return self.insert(row)
+
+    def count(self, *where: sa.ColumnElement[bool]) -> int:
+        return self.execute(sa.select(sa.func.count()).where(*where)).scalar_one()
 
     def update(self, row: R, **changes: Any) -> R:
         self.execute(sa.update(row.table).where(*_identity(row)), changes)

@@ -20,7 +20,13 @@ from mutirao.team.team import Team, developer_tree
 async def play(team: Team, workspace: Workspace) -> Finished:
     """Let the run's model work until it calls a finishing tool."""
     run = workspace.run
-    outcome = await advance(Agent(ROLES[run.row.role], team.models.get(run.session.models.of(run.row.role)), workspace))
+    agent = team.playing[run.id] = Agent(
+        ROLES[run.row.role], team.models.get(run.session.models.of(run.row.role)), workspace
+    )
+    try:
+        outcome = await advance(agent)
+    finally:
+        del team.playing[run.id]
     if isinstance(outcome, Failure):
         raise Failed(**vars(outcome))
     return outcome

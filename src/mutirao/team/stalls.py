@@ -28,7 +28,7 @@ def report_stalls(tx: Transaction) -> None:
 
 def _cause(tx: Transaction, project: Project) -> str:
     ours = tasks.c.project_id == project.id
-    queued = tx.execute(sa.select(sa.func.count()).where(ours, _QUEUED)).scalar_one()
+    queued = tx.count(ours, _QUEUED)
     if not queued:
         return ""
     waiting = f"{count(queued, 'task')} cannot start"

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from mutirao.actions.workspace import Checkout, Workspace
+from mutirao.agent.agent import Agent
 from mutirao.agent.model import Models
 from mutirao.core import names
 from mutirao.repo.mirror import Mirror
@@ -37,6 +38,7 @@ class Team:
         self.db = db
         self.models = models or Models(db.home)
         self.secrets = SecretScanner()
+        self.playing: dict[str, Agent] = {}  # by run
         self._workspaces: dict[str, Workspace] = {}
         self._lingering: dict[str, asyncio.Task[None]] = {}
 

@@ -11,7 +11,7 @@ from mutirao.core.forms import Question
 from mutirao.core.text import count, listing, one_line
 from mutirao.service.progress import IdeaView
 from mutirao.service.status import RunView, TaskView
-from mutirao.store.rows import Approval, Budget, Task
+from mutirao.store.rows import Approval, Budget, RunRow, Task
 
 _STATES = {
     "todo": ("queued", "dim"),
@@ -49,6 +49,16 @@ def state(view: TaskView) -> tuple[str, str]:
     if marks := labels(view.task):
         text, style = f"{text}{marks}", "yellow" if style == "green" else style
     return text, style
+
+
+def run_state(run: RunRow | None) -> tuple[str, str]:
+    if run is None or run.waiting_for == "message":
+        return "idle", "dim"
+    if run.failure:
+        return "blocked", "red"
+    if run.waiting_for in (None, "colleague"):
+        return "working", "cyan"
+    return _WAITS.get(run.waiting_for or "", f"waits for {run.waiting_for}"), "yellow"
 
 
 def title(view: TaskView) -> str:

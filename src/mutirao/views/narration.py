@@ -1,10 +1,9 @@
 """One line of progress for each event that a person would want to see."""
 
-from mutirao.cli.terminal import Span
 from mutirao.core import events as ev
 from mutirao.core import flow
 from mutirao.core.journal import STEP
-from mutirao.core.text import count, listing, one_line
+from mutirao.core.text import Span, count, listing, one_line
 
 KINDS: tuple[type[ev.Event], ...] = (
     *(ev.ActionCreated, ev.ActionDenied, ev.AgentError, ev.BaseReady, ev.Checked, ev.Committed, ev.Compacted),

@@ -1,0 +1,136 @@
+"""Which model plays each role, and the keys that reach it."""
+
+import asyncio
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from mutirao.agent.model import ModelFault, Models
+from mutirao.core import events as ev
+from mutirao.core import names
+from mutirao.core.errors import MutiraoError, UsageError
+from mutirao.core.journal import Journal
+from mutirao.core.project import ModelChoice
+from mutirao.core.text import storable
+from mutirao.service.app import App, find_project
+from mutirao.store.rows import Preference
+
+ROLES = (names.DEVELOPER, "qa", *names.REVIEWERS, "leads", *names.LEADS, names.WORKFLOWS)
+_TEST_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Provider:
+    title: str
+    key: str | None
+    address: str | None = None
+
+
+PROVIDERS = {
+    "anthropic": Provider("Anthropic", "ANTHROPIC_API_KEY"),
+    "openai": Provider("OpenAI", "OPENAI_API_KEY"),
+    "google": Provider("Google", "GOOGLE_API_KEY"),
+    "openrouter": Provider("OpenRouter", "OPENROUTER_API_KEY"),
+    "ollama": Provider("Ollama", None, "OLLAMA_BASE_URL"),
+    "openai-chat": Provider("Any server with OpenAI's chat API", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+}
+VARIABLES = tuple(dict.fromkeys(name for one in PROVIDERS.values() for name in (one.key, one.address) if name))
+
+
+def choose(app: App, repo: str | None, default: str | None, by_role: dict[str, str]) -> ModelChoice:
+    """A model that is given beats those stored for the project, and those beat the installation's."""
+    if not (default := (default or "").strip()) and app.home.exists:
+        stored: dict[str, str] = {}
+        with app.db.read() as tx, suppress(UsageError):
+            stored = dict(find_project(tx, repo).settings.models) if repo else {}
+        default, by_role = stored.pop("default", "") or default_model(app), stored | by_role
+    if not default:
+        raise UsageError(
+            "No model is set. Pass --model or set MUTIRAO_MODEL, with the provider's key: anthropic:NAME and "
+            "ANTHROPIC_API_KEY, openai:NAME and OPENAI_API_KEY, google:NAME and GOOGLE_API_KEY, openrouter:NAME and "
+            "OPENROUTER_API_KEY, or ollama:NAME with none. Or choose one in the web app."
+        )
+    check_roles(by_role)
+    if any(storable(name) != name for name in (default, *by_role.values())):
+        raise UsageError("A model's name holds bytes that are not text.")
+    return ModelChoice(default=default, by_role=by_role)
+
+
+def check_roles(by_role: dict[str, str]) -> None:
+    for role, name in by_role.items():
+        if role not in ROLES or not name:
+            problem = f"{role} is given no model" if role in ROLES else f"There is no role {role!r}"
+            raise UsageError(f"{problem}. Write --role-model ROLE=MODEL with one of {', '.join(ROLES)}.")
+
+
+def default_model(app: App) -> str:
+    with app.db.read() as tx:
+        stored = tx.find(Preference, "model")
+    return stored.value if stored else os.environ.get("MUTIRAO_MODEL", "").strip()
+
+
+def variables(app: App) -> dict[str, Literal["environment", "stored"]]:
+    """Where each that is set comes from. A value is never given out."""
+    from mutirao.store import vault
+
+    app.require_owner_of_home()
+    with app.db.read() as tx:
+        stored = vault.read(tx, app.home)
+    known = [name for name in VARIABLES if name in stored or vault.is_inherited(name)]
+    return {name: "environment" if vault.is_inherited(name) else "stored" for name in known}
+
+
+async def set_default(app: App, models: Models, name: str, key: str, address: str) -> None:
+    """Nothing is stored unless the model answers one small request."""
+    from mutirao.store import vault
+
+    app.require_owner_of_home()
+    if not (provider := PROVIDERS.get(name.partition(":")[0])):
+        raise UsageError(f"The model's name must start with one of {', '.join(PROVIDERS)}, and a colon.")
+    given = {
+        variable: value for variable, value in ((provider.key, key), (provider.address, address)) if variable and value
+    }
+    for variable in given:
+        if vault.is_inherited(variable):
+            raise UsageError(
+                f"{variable} is set where Mutirão was started, and that wins. Unset it, or leave this empty."
+            )
+    await _try(app, name, given)
+    with app.db.write() as tx:
+        for variable, value in given.items():
+            vault.store(tx, app.home, variable, value)
+        tx.put(Preference(name="model", value=name))
+    models.forget()
+
+
+async def _try(app: App, name: str, given: dict[str, str]) -> None:
+    from mutirao.agent.provider import ProviderModel
+    from mutirao.store import vault
+
+    with app.db.read() as tx:
+        stored = vault.read(tx, app.home)
+    try:
+        vault.export(stored | given)
+        model = ProviderModel(name, app.home)  # which takes its key now, so no other model can meet it
+    finally:
+        vault.export(stored)
+    try:
+        async with asyncio.timeout(_TEST_SECONDS):
+            await model.open("This tests a key.", []).ask(Journal([ev.RunStarted("", "", "Say OK.")]), None)
+    except TimeoutError:
+        raise MutiraoError(f"{name} did not answer within {_TEST_SECONDS} s. Nothing was saved.") from None
+    except ModelFault as fault:
+        message = fault.message
+        for variable, value in given.items():
+            message = message.replace(value, f"[{variable}]")
+        raise MutiraoError(f"{name} did not answer: {message}. Nothing was saved.") from None
+
+
+def remove_variable(app: App, models: Models, variable: str) -> None:
+    from mutirao.store import vault
+
+    app.require_owner_of_home()
+    with app.db.write() as tx:
+        vault.remove(tx, variable)
+    models.forget()

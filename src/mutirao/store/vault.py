@@ -1,0 +1,56 @@
+"""Providers' keys, encrypted in the database under a key that is kept outside it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from cryptography.fernet import Fernet, InvalidToken
+
+from mutirao.store.home import Home
+from mutirao.store.rows import Preference
+from mutirao.store.tables import preferences
+from mutirao.store.transaction import Transaction
+
+_PREFIX = "variable:"
+_exported: set[str] = set()
+
+
+def store(tx: Transaction, home: Home, variable: str, value: str) -> None:
+    if not home.vault_key.exists():  # the write lock keeps a second key from being made meanwhile
+        with NamedTemporaryFile(dir=home.root, delete=False) as draft:
+            draft.write(Fernet.generate_key())
+            draft.flush()
+            os.fsync(draft.fileno())
+        Path(draft.name).rename(home.vault_key)
+    sealed = Fernet(home.vault_key.read_bytes()).encrypt(value.encode())
+    tx.put(Preference(name=_PREFIX + variable, value=sealed.decode()))
+
+
+def remove(tx: Transaction, variable: str) -> None:
+    tx.delete(Preference(name=_PREFIX + variable, value=""))
+
+
+def read(tx: Transaction, home: Home) -> dict[str, str]:
+    """Without those that another key sealed, as in a restored backup."""
+    values = {}
+    for row in tx.select(Preference, preferences.c.name.startswith(_PREFIX)) if home.vault_key.exists() else []:
+        with suppress(InvalidToken):
+            values[row.name.removeprefix(_PREFIX)] = Fernet(home.vault_key.read_bytes()).decrypt(row.value).decode()
+    return values
+
+
+def is_inherited(variable: str) -> bool:
+    """Set by whoever started this process, which beats what is stored."""
+    return bool(os.environ.get(variable)) and variable not in _exported
+
+
+def export(values: dict[str, str]) -> None:
+    """Providers' libraries read the environment, which no sandbox inherits."""
+    for variable in _exported - values.keys():
+        del os.environ[variable]
+    _exported.intersection_update(values)
+    for variable, value in values.items():
+        if not is_inherited(variable):
+            os.environ[variable] = value
+            _exported.add(variable)

@@ -1,0 +1,1 @@
+"""The web app and the HTTP API: a thin face over the use cases."""

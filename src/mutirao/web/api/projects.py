@@ -1,0 +1,249 @@
+"""A project's settings, members, agents, container and spending."""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from mutirao.actions.containers import observe
+from mutirao.core.actions import Role, Verdict
+from mutirao.core.events import PlanRecorded
+from mutirao.core.permissions import Permissions
+from mutirao.core.policy import Profile
+from mutirao.core.project import ProjectSettings
+from mutirao.service import containers, members, models, overview, projects, resuming, spending
+from mutirao.views import documents
+from mutirao.web.access import Developer, Maintainer, Member, Owner, SignedIn, Viewer
+from mutirao.web.api.shapes import Body, Dollars, Line, Link, Text
+
+router = APIRouter(prefix="/projects")
+
+
+@dataclass(frozen=True)
+class Project:
+    id: str
+    name: str
+    source: str
+    role: Role
+    stalled: str
+
+
+def _project(who: SignedIn, project_id: str) -> Project:
+    project, role = who.projects[project_id]
+    return Project(project.id, project.name, project.source, role, project.stalled)
+
+
+@router.get("")
+async def list_projects(who: SignedIn) -> list[Project]:
+    return [_project(who, project_id) for project_id in who.projects]
+
+
+@router.get("/{project}")
+async def get_project(who: Viewer) -> Project:
+    return _project(who, who.project.id)
+
+
+@router.get("/{project}/settings")
+async def get_settings(who: Developer) -> ProjectSettings:
+    return who.project.settings
+
+
+class NewSettings(Body):
+    """What is left out stays. For `setup` and `check`, `auto` detects the command and an empty one turns it off."""
+
+    setup: Line | None = None
+    check: Line | None = None
+    start: Line | None = None
+    services: Line | None = None
+    env: list[Line] | None = Field(None, description="All of them, each as NAME=VALUE.")
+    setup_secrets: list[Line] | None = None
+    command_timeout: int | None = Field(None, ge=1, le=86_400)
+    policy: Profile | None = None
+    parallel: int | None = Field(None, ge=1, le=1000)
+    models: dict[Line, Line] | None = Field(None, description="By role, or as `default`.")
+
+
+@router.patch("/{project}/settings", status_code=204)
+async def change_settings(who: Owner, body: NewSettings) -> None:
+    given, settings = body.model_dump(), who.project.settings
+    if body.setup == settings.setup:  # sending a form back must not make Infra's command the person's own
+        given["setup"] = None
+    if body.env is not None:
+        given["env"] = [*settings.env, *body.env]
+    if body.models is not None:
+        given["models"] = {role: name for role, name in body.models.items() if name}
+        models.check_roles({role: name for role, name in given["models"].items() if role != "default"})
+        for name in given["models"].values():
+            who.site.team.models.get(name)
+    projects.adopt(who.app, who.project.source, projects.Changes.read(**given))
+
+
+class Rules(Body):
+    allow: list[Text] = Field([])
+    ask: list[Text] = Field([])
+    deny: list[Text] = Field([])
+
+
+def _permissions(who: Member) -> Permissions:
+    return who.app.home.folder(who.project.id).permissions()
+
+
+@router.get("/{project}/permissions")
+async def get_permissions(who: Developer) -> Rules:
+    return Rules(**json.loads(_permissions(who).to_json()))
+
+
+@router.put("/{project}/permissions", status_code=204)
+async def set_permissions(who: Owner, body: Rules) -> None:
+    permissions = Permissions.parse(body.model_dump_json().encode(), "The permissions")
+    projects.adopt(who.app, who.project.source, projects.Changes(permissions=permissions))
+
+
+class Hosts(Body):
+    hosts: list[Line] = Field(max_length=1000)
+
+
+@router.put("/{project}/hosts", status_code=204)
+async def set_hosts(who: Owner, body: Hosts) -> None:
+    """Replace the `Network` patterns that the permissions allow."""
+    changes = projects.Changes(permissions=projects.with_hosts(_permissions(who), body.hosts))
+    projects.adopt(who.app, who.project.source, changes)
+
+
+class DailyBudget(Body):
+    daily_usd: Dollars
+
+
+@router.put("/{project}/budget", status_code=204)
+async def set_daily_budget(who: Owner, body: DailyBudget) -> None:
+    spending.set_limits(who.app, None, who.project.id, task_limits={}, run_usd=None, day_usd=body.daily_usd)
+
+
+@dataclass(frozen=True)
+class Spend:
+    by_day: dict[str, documents.Cost]
+    by_role: dict[str, documents.Cost]
+    by_model: dict[str, documents.Cost]
+
+
+@router.get("/{project}/spend")
+async def get_spend(who: Viewer, days: Annotated[int, Query(ge=1, le=366)] = 30) -> Spend:
+    uses = spending.usage(who.app, who.project.id, days)
+    totals = (spending.totals(uses, by) for by in ("day", "role", "model"))
+    return Spend(*({name: documents.cost(spent) for name, spent in group.items()} for group in totals))
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    thread: str | None
+    session: str | None
+    waiting_for: str | None
+    plan: PlanRecorded | None
+    cost: documents.Cost | None
+    manual: bool
+    stopped: bool
+
+
+@router.get("/{project}/agents")
+async def list_agents(who: Viewer) -> list[Agent]:
+    return [
+        Agent(
+            name=view.name,
+            thread=view.thread,
+            session=view.run.session_id if view.run else None,
+            waiting_for=view.run.waiting_for if view.run else None,
+            plan=view.plan,
+            cost=documents.cost(view.spent) if view.spent else None,
+            manual=view.manual,
+            stopped=view.stopped,
+        )
+        for view in overview.agents(who.app, who.project, limit=1000)
+    ]
+
+
+class Autonomy(Body):
+    verdict: Verdict | Literal["default"]
+    action: Line = "*"
+
+
+@router.put("/{project}/agents/{agent}/autonomy", status_code=204)
+async def set_autonomy(who: Maintainer, agent: str, body: Autonomy) -> None:
+    """`ask` for every action is manual, and `default` is automatic."""
+    projects.set_autonomy(
+        who.app, who.project.id, agent, body.action, None if body.verdict == "default" else body.verdict
+    )
+
+
+@router.post("/{project}/agents/{agent}/rearm", status_code=204)
+async def rearm(who: Developer, agent: str) -> None:
+    """Let a developer that was stopped after three blocked tasks take work again."""
+    resuming.rearm(who.app, who.project.id, agent)
+
+
+@dataclass(frozen=True)
+class Container:
+    registered: str | None
+    observed: str
+    limits: dict[str, str]
+
+
+@router.get("/{project}/container")
+async def get_container(who: Viewer) -> Container:
+    """Observing it starts a sandbox."""
+    registered, observed = containers.registered(who.app, who.project), await observe()
+    return Container(registered.state if registered else None, observed.summary, observed.limits)
+
+
+@router.post("/{project}/container/{verb}", status_code=204)
+async def change_container(who: Maintainer, verb: Literal["start", "stop", "remove"]) -> None:
+    if verb == "start":
+        containers.start(who.app, who.project, await observe())
+    else:
+        containers.end(who.app, who.project, verb)
+
+
+class Membership(Body):
+    role: Role
+
+
+@router.get("/{project}/members")
+async def list_members(who: Viewer) -> dict[str, Role]:
+    return {member.person: member.role for member in members.of_project(who.app, who.project.id)}
+
+
+@router.put("/{project}/members/{person}", status_code=204)
+async def set_role(who: Owner, person: str, body: Membership) -> None:
+    members.set_role(who.app, who.project.id, person, body.role)
+
+
+@router.delete("/{project}/members/{person}", status_code=204)
+async def remove_member(who: Owner, person: str) -> None:
+    members.set_role(who.app, who.project.id, person, None)
+
+
+@dataclass(frozen=True)
+class Invitation:
+    id: str
+    role: Role | None
+    by: str
+    expires_at: str
+
+
+@router.get("/{project}/invitations")
+async def list_invitations(who: Owner) -> list[Invitation]:
+    found = members.invitations(who.app, who.project.id)
+    return [Invitation(one.id, one.role, one.person, documents.timestamp(one.expires_at or 0)) for one in found]
+
+
+@router.post("/{project}/invitations", status_code=201)
+async def invite(who: Owner, body: Membership) -> Link:
+    """The link works once, for seven days, and is given this once."""
+    return Link(f"{who.site.url}/app/join#{members.invite(who.app, who.project.id, body.role)}")
+
+
+@router.delete("/{project}/invitations/{invitation}", status_code=204)
+async def withdraw_invitation(who: Owner, invitation: str) -> None:
+    members.withdraw(who.app, who.project.id, invitation)

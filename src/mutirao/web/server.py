@@ -1,0 +1,74 @@
+"""Serving the app and running the engine, in one process."""
+
+import asyncio
+import os
+import re
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from mutirao.core.errors import UsageError
+from mutirao.service import working
+from mutirao.service.app import App
+from mutirao.team.team import Team
+from mutirao.web.application import build
+from mutirao.web.feed import Feed
+from mutirao.web.site import Site
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the command handles them, and stops the engine too
+
+
+def check_address(host: str, url: str | None) -> str | None:
+    if url is None:
+        if host not in ("127.0.0.1", "localhost"):
+            raise UsageError(f"To listen on {host}, also say where browsers reach it, such as --url https://NAME.")
+        return None
+    if not re.fullmatch(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", url.lower()):
+        raise UsageError(
+            f"--url is a scheme and a host with no path, such as https://mutirao.example.org, not {url!r}."
+        )
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", url.lower().rstrip("/"))
+
+
+@asynccontextmanager
+async def serving(app: App, host: str, port: int, url: str | None) -> AsyncIterator[tuple[Site, asyncio.Future[None]]]:
+    """Yield the site, and a future that ends only if the engine or the server fails."""
+    url = check_address(host, url)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise UsageError(f"Cannot listen on {host}, port {port}: {cause}. Is it running already? See --port.") from None
+    team = Team(app.db)
+    site = Site(app, team, url or f"http://localhost:{listener.getsockname()[1]}", Feed(app, team))
+    config = uvicorn.Config(
+        build(site),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,
+    )
+    server = _Server(config)
+    web = asyncio.create_task(server.serve([listener]))
+    background = [asyncio.create_task(work) for work in (working.serve(app, team), site.feed.follow())]
+
+    async def until_failure() -> None:
+        for task in (await asyncio.wait([web, *background], return_when=asyncio.FIRST_COMPLETED))[0]:
+            task.result()
+
+    failure = asyncio.create_task(until_failure())
+    try:
+        yield site, failure
+    finally:
+        for task in (failure, *background):
+            task.cancel()
+        server.should_exit = True
+        await asyncio.wait([web, *background, asyncio.create_task(site.previews.close())])

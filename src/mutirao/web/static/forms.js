@@ -1,0 +1,77 @@
+// Every form names an API request in data-api, and its fields become that request's JSON.
+import { refresh } from "./live.js";
+import { toast, toastAfterNavigation } from "./toasts.js";
+
+function read(form) {
+  const body = {};
+  for (const field of form.elements) {
+    const isUnticked = ["radio", "checkbox"].includes(field.type) && !field.checked;
+    const { lines, evenEmpty, line } = field.dataset;
+    if (!field.name || isUnticked || (!field.value && lines === undefined && evenEmpty === undefined)) continue;
+    const [name, key] = field.name.split(".");
+    let value = field.type === "number" ? field.valueAsNumber : field.value;
+    if (lines !== undefined) value = value.split("\n").filter((text) => text.trim());
+    if (line) (body[name] ??= []).push({ ...JSON.parse(line), text: value });
+    else if (key) (body[name] ??= {})[key] = value;
+    else body[name] = value;
+  }
+  return body;
+}
+
+function send(form) {
+  const [method, path] = form.dataset.api.split(" ");
+  const headers = { "X-CSRF-Token": document.body.dataset.csrf };
+  const { file: _, ...fields } = read(form);
+  const file = form.elements.file?.files[0];
+  if (file) return fetch(`${path}?${new URLSearchParams({ name: file.name, ...fields })}`, { method, headers, body: file });
+  return fetch(path, { method, headers: { ...headers, "Content-Type": "application/json" }, body: JSON.stringify(fields) });
+}
+
+function destination(then, result) {
+  if (then === "follow") return `/app/projects/${result.project}${result.thread ? `/threads/${result.thread}` : ""}`;
+  if (then !== "next") return then;
+  const next = new URLSearchParams(location.search).get("next");
+  return next?.startsWith("/app/") ? next : "/app";
+}
+
+async function succeed(form, result) {
+  const { then, reveal, saved } = form.dataset;
+  const notes = result.notes ?? (saved === undefined ? [] : [saved || "Saved."]);
+  form.closest("dialog")?.close();
+  if (then) {
+    toastAfterNavigation(notes);
+    location.assign(destination(then, result));
+    return;
+  }
+  notes.forEach((note) => toast(note));
+  await refresh();
+  form.reset();
+  if (reveal) {
+    const dialog = document.getElementById("secret");
+    dialog.querySelector("input").value = result[reveal];
+    dialog.showModal();
+    dialog.querySelector("input").select();
+  }
+}
+
+export function submitToApi() {
+  const pending = new WeakSet();
+  document.addEventListener("submit", async (event) => {
+    const form = event.target;
+    event.preventDefault();
+    if (pending.has(form) || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+    pending.add(form);
+    form.ariaBusy = "true";
+    try {
+      const response = await send(form);
+      const result = await response.json().catch(() => ({}));
+      if (response.ok) await succeed(form, result);
+      else toast(result.detail ?? `The server failed (${response.status}).`, "red");
+    } catch {
+      toast("The server cannot be reached. What you typed is still here.", "red");
+    } finally {
+      pending.delete(form);
+      form.ariaBusy = null;
+    }
+  });
+}

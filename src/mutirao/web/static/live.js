@@ -1,0 +1,91 @@
+// A page stays current by fetching itself again whenever its project's log grows.
+import { morph } from "./morph.js";
+
+const PAUSE_MS = 150;
+let latest = 0;
+let isScheduled = false;
+
+const isAtEnd = () => innerHeight + scrollY >= document.documentElement.scrollHeight - 80;
+
+function keepingEnd(change) {
+  const follows = document.body.dataset.thread && isAtEnd();
+  change();
+  if (follows) scrollTo(0, document.documentElement.scrollHeight);
+}
+
+export async function refresh() {
+  const turn = ++latest;
+  const response = await fetch(location.pathname + location.search);
+  if (response.redirected || response.status === 404) return location.reload();
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (turn !== latest || !page.getElementById("live")) return;
+  document.title = page.title;
+  document.body.dataset.csrf = page.body.dataset.csrf;
+  keepingEnd(() => morph(document.getElementById("live"), page.getElementById("live")));
+  loadVisibleParts();
+}
+
+async function schedule() {
+  if (isScheduled) return;
+  isScheduled = true;
+  await new Promise((done) => setTimeout(done, PAUSE_MS));
+  isScheduled = false;
+  refresh().catch(() => {}); // the stream shows that the server has gone
+}
+
+export function followEvents() {
+  const { thread } = document.body.dataset;
+  let { cursor } = document.body.dataset;
+  let source;
+  function connect() {
+    source?.close();
+    if (document.hidden) return; // a browser allows a host six connections in all
+    source = new EventSource(`/stream?${new URLSearchParams({ brief: true, after: cursor, ...(thread && { thread }) })}`);
+    source.onmessage = (event) => {
+      cursor = event.lastEventId;
+      schedule();
+    };
+    source.onopen = () => {
+      if (document.body.classList.contains("offline")) schedule();
+      document.body.classList.remove("offline");
+    };
+    source.onerror = () => {
+      document.body.classList.add("offline");
+      if (source.readyState !== EventSource.CLOSED) return;
+      schedule(); // it was refused, so the session may have ended
+      setTimeout(connect, 3000);
+    };
+    source.addEventListener("draft", ({ data }) =>
+      keepingEnd(() => document.querySelector("[data-draft]")?.replaceChildren(JSON.parse(data).text)),
+    );
+  }
+  document.addEventListener("visibilitychange", connect);
+  connect();
+  if (thread && !location.search) scrollTo(0, document.documentElement.scrollHeight);
+}
+
+async function load(part) {
+  part.loadedFrom = part.dataset.load;
+  const response = await fetch(part.dataset.load);
+  if (response.ok && !response.redirected) part.innerHTML = await response.text(); // our own escaped markup
+  else part.textContent = "This could not be loaded. Reload the page.";
+}
+
+function loadVisibleParts() {
+  for (const part of document.querySelectorAll("[data-load]")) {
+    if (part.loadedFrom !== part.dataset.load && !part.closest("details:not([open]), dialog:not([open])")) load(part);
+  }
+}
+
+// The slow parts of a page are fetched once they are in view. A fresh one is fetched each time that it is opened.
+export function loadParts() {
+  const opened = ({ target }) => {
+    for (const part of target.open ? target.querySelectorAll(":scope > [data-fresh]") : []) {
+      part.loadedFrom = null;
+      part.replaceChildren();
+    }
+    loadVisibleParts();
+  };
+  document.addEventListener("toggle", opened, true);
+  loadVisibleParts();
+}

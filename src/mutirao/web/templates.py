@@ -1,0 +1,93 @@
+"""Rendering pages. Whatever a person, a model or a command wrote stays text."""
+
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from mutirao.core import flow, names, text
+from mutirao.core.actions import MINIMUM_ROLE
+from mutirao.service import overview
+from mutirao.store.rows import Budget
+from mutirao.views import facts
+from mutirao.web.access import Visitor
+from mutirao.web.api.events import cursor_text
+
+_MAX_MARKDOWN = 60_000
+# A link's text could hide where it leads, and an image would be fetched, so both stay as they were written.
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["link", "image", "autolink", "reference"])
+_MARKDOWN.add_render_rule("th_open", lambda *_: "<th>")  # without the inline style, which the CSP forbids
+_MARKDOWN.add_render_rule("td_open", lambda *_: "<td>")
+_TITLES = {stage.lead: stage.title for stage in flow.STAGES} | {
+    names.QA: "QA",
+    names.SPECIALIST: "Security QA",
+    names.GATES: "Gates",
+    names.WORKFLOWS: "Workflows",
+}
+
+
+@lru_cache(maxsize=512)
+def _markdown(source: str) -> Markup:
+    if len(source) > _MAX_MARKDOWN:
+        return Markup("<pre>{}</pre>").format(text.printable(source))
+    return Markup(text.printable(_MARKDOWN.render(text.printable(source))))  # an entity can spell a control too
+
+
+def _visible(value: object) -> object:
+    return text.printable(value.replace("\r\n", "\n")) if type(value) is str else value
+
+
+def _ago(at: float) -> str:
+    seconds = time.time() - at
+    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f} {unit} ago"
+    return "just now"
+
+
+def _money(spent: Budget) -> str:
+    return f"{spent.unpriced_tokens:,} tokens" if spent.unpriced_tokens and not spent.usd else f"${spent.usd:,.2f}"
+
+
+environment = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("html")),
+    autoescape=True,
+    finalize=_visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+environment.filters |= {
+    "markdown": _markdown,
+    "ago": _ago,
+    "money": _money,
+    "agent": lambda name: _TITLES.get(name, name),
+    "counted": text.count,
+    "one_line": text.one_line,
+    "clip": text.clip,
+}
+environment.globals |= {"facts": facts, "flow": flow, "minimum_role": MINIMUM_ROLE}
+
+
+def render(name: str, request: Request, who: Visitor | None, *, status: int = 200, **context: Any) -> HTMLResponse:
+    waiting: dict[str, int] = {}
+    for _, project_id, number in overview.waiting(who.app, who.projects) if who else ():
+        waiting[project_id] = waiting.get(project_id, 0) + number
+    page = environment.get_template(f"{name}.html").render(
+        who=who,
+        project=getattr(who, "project", None),
+        page=name,
+        waiting=waiting,
+        # Read before the page's own data, so that the page's stream can miss nothing.
+        cursor=cursor_text({key: found.last_seq for key, (found, _) in who.projects.items()}) if who else "",
+        theme=request.cookies.get("theme", ""),
+        **context,
+    )
+    return HTMLResponse(page, status)
