@@ -89,7 +89,7 @@ def test_a_deny_rule_wins_and_the_dev_lead_gets_the_idea_only_once_a_person_star
     founder("config", "--repo", founder.folder, "--permissions", rules)
     founder(*idea["next"].split()[1:])  # with no engine to hear of it
 
-    assert founder.work()["ideas"][0]["with"] == "dev-lead"
+    assert founder.work()["ideas"][0]["holder"] == "dev-lead"
     assert mutirao.events("handoff.accepted")[-1]["actor"] == "owner"
     assert len(model.of("infra-lead")) == 1
 
@@ -133,7 +133,7 @@ def test_with_no_routing_the_start_is_left_to_infra_whose_open_offer_is_not_made
     assert "There is no routing" in model.of("infra-lead")[0].brief
 
     (offer,) = founder("chat", "infra-lead", "You did not", "--json", expect=3).json()["ideas"][0]["offers"]
-    assert offer["to"] == "dev-lead"
+    assert offer["target"] == "dev-lead"
     assert founder("chat", "infra-lead", "Add a start", "--json", expect=3).json()["ideas"][0]["offers"] == [offer]
     assert closings(mutirao)[1:] == ["", ""]
     assert {made["origin"] for made in mutirao.payloads("tool.call")} == {"model"}

@@ -81,7 +81,7 @@ def test_a_question_waits_work_is_sent_back_and_each_request_extends_the_last(fo
     founder.work()
     founder("approve", founder.pending("approve_brief")["id"])
     founder("say", "creative", "Thanks")
-    assert founder.work()["ideas"][0]["with"] == "product-owner"
+    assert founder.work()["ideas"][0]["holder"] == "product-owner"
     assert "# Valet" in model.of("product-owner")[0].brief
 
     assert len(model.of("creative")) == 7

@@ -16,7 +16,7 @@ def handoffs(mutirao):
 
 
 def offers(status):
-    return [(offer["from"], offer["to"]) for offer in status["ideas"][-1]["offers"]]
+    return [(offer["sender"], offer["target"]) for offer in status["ideas"][-1]["offers"]]
 
 
 def test_approving_the_brief_accepts_the_handoffs_up_to_the_architect_who_gets_a_repository(founder, mutirao, repo):
@@ -40,7 +40,7 @@ def test_approving_the_brief_accepts_the_handoffs_up_to_the_architect_who_gets_a
         ("offered", "architect", "product-owner"),
         ("accepted", "architect", "ana"),
     ]
-    assert status["ideas"][0]["with"] == "architect"
+    assert status["ideas"][0]["holder"] == "architect"
     assert founder.repo.files() == ["README.md"]
     assert founder.repo.git("branch", "--format=%(refname:short)") == "main"
     assert founder("autonomy").out.strip() == "Every agent follows the policy."

@@ -40,6 +40,7 @@ def test_the_partial_indexes_keep_their_conditions_on_postgresql():
     indexes = [index for table in tables.metadata.tables.values() for index in table.indexes if index.unique]
     statements = [str(sa.schema.CreateIndex(index).compile(dialect=postgresql.dialect())) for index in indexes]
     assert sorted(statement.partition("WHERE ")[2] for statement in statements) == [
+        "state = 'offered'",
         "state = 'pending'",
         "state = 'running'",
     ]

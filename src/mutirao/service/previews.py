@@ -4,8 +4,9 @@ import asyncio
 import os
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 
 from mutirao.actions.proposals import performing
 from mutirao.actions.workspace import Checkout, Workspace
@@ -35,9 +36,12 @@ class Preview:
 
 @asynccontextmanager
 async def preview(
-    app: App, task: str | None, repo: str | None, *, port: int, start: str | None
+    app: App, task: str | None, repo: str | None, *, port: int, start: str | None, host: str = "127.0.0.1"
 ) -> AsyncIterator[Preview]:
-    """Of a task's latest commit or, with no task, of the base branch. Port 0 takes a free one."""
+    """Of a task's latest commit or, with no task, of the base branch. Port 0 takes a free one.
+
+    It answers to the name `host` alone.
+    """
     project, checkout = await _checkout(app, task, repo)
     if not (command := start or project.settings.start):
         raise UsageError("The project has no start command. Pass --start CMD, or set one with `mutirao config`.")
@@ -50,9 +54,9 @@ async def preview(
         try:
             sandbox = await workspace.open()
             with performing(workspace.run, "preview", Action("terminal", command, {"commit": checkout.commit})):
-                process, inlet = await _start(sandbox, command)
-            with closing(await asyncio.start_server(inlet.accept, sock=listener)):
-                yield Preview(f"http://127.0.0.1:{listener.getsockname()[1]}", checkout.commit, process)
+                process, inlet = await _start(sandbox, command, host)
+            async with inlet.serving(listener):
+                yield Preview(f"http://{host}:{listener.getsockname()[1]}", checkout.commit, process)
         finally:
             await workspace.discard()
 
@@ -93,18 +97,18 @@ def _run(app: App, project: Project, base: Base) -> Run:
     return Run(app.db, row, attended_by=app.person)
 
 
-async def _start(sandbox: Sandbox, command: str) -> tuple[Process, Inlet]:
+async def _start(sandbox: Sandbox, command: str, host: str) -> tuple[Process, Inlet]:
     """An app that ignores PORT is found on the port that it chose."""
     before = await listening(sandbox)
-    process = await sandbox.start_process(f"export PORT={APP_PORT}\n{command}")
+    wanted = next(port for port in count(APP_PORT) if port not in before)  # one of the services may have it
+    process = await sandbox.start_process(f"export PORT={wanted}\n{command}")
     if process is None:
         raise Failed("infra", "The sandbox stopped.", "Run `mutirao doctor`.")
     with suppress(TimeoutError):
         async with asyncio.timeout(START_SECONDS):
             while not process.output.ended.is_set():
                 if ports := {port: kind for port, kind in (await listening(sandbox)).items() if port not in before}:
-                    port = APP_PORT if APP_PORT in ports else min(ports)
-                    return process, Inlet(sandbox, port, ports[port])
+                    return process, Inlet(sandbox, wanted, ports, host)
                 await asyncio.sleep(0.05)
     how = "ended" if process.output.ended.is_set() else f"ran for {START_SECONDS} s"
     output = clip(process.output.take().strip(), 2000)

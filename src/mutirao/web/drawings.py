@@ -52,7 +52,7 @@ def system(modules: Sequence[art.Module], context: art.C4Diagram | None) -> Draw
             for name in node.keys() & users:
                 uses[node[name]].append(other)
         rows = [list(people), *rows, *filter(None, [list(outside)])]
-    width = max(2, *map(len, rows)) * (WIDTH + _GAP_X) - _GAP_X + 2 * _MARGIN
+    width = max(map(len, rows)) * (WIDTH + _GAP_X) - _GAP_X + 2 * _MARGIN
     boxes = {
         one: Box(one, (width - len(row) * (WIDTH + _GAP_X) + _GAP_X) / 2 + place * (WIDTH + _GAP_X), _top(level))
         for level, row in enumerate(rows)

@@ -103,7 +103,6 @@ async def project_page(request: Request, who: Viewer) -> Response:
         board=overview.board(app, project.id, _CARDS),
         agents=overview.agents(app, project),
         container=containers.registered(app, project),
-        scripted=overview.is_scripted(app, project.id),
     )
 
 

@@ -16,7 +16,7 @@ from mutirao.core.actions import MINIMUM_ROLE
 from mutirao.service import overview
 from mutirao.store.rows import Budget
 from mutirao.views import facts
-from mutirao.web.access import Visitor
+from mutirao.web.access import Member, Visitor
 from mutirao.web.api.events import cursor_text
 
 _MAX_MARKDOWN = 60_000
@@ -84,6 +84,7 @@ def render(name: str, request: Request, who: Visitor | None, *, status: int = 20
         who=who,
         project=getattr(who, "project", None),
         page=name,
+        scripted=isinstance(who, Member) and overview.is_scripted(who.app, who.project.id),
         waiting=waiting,
         # Read before the page's own data, so that the page's stream can miss nothing.
         cursor=cursor_text({key: found.last_seq for key, (found, _) in who.projects.items()}) if who else "",

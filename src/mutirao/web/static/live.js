@@ -61,6 +61,7 @@ export function followEvents() {
   }
   document.addEventListener("visibilitychange", connect);
   connect();
+  document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   if (thread && !location.search) scrollTo(0, document.documentElement.scrollHeight);
 }
 
