@@ -2,7 +2,7 @@ import os
 import platform
 import sys
 
-from bench import backlog, steps, stopping, waiting
+from bench import backlog, steps, stopping, waiting, web
 
 BENCHMARKS = {
     "steps": steps.measure,
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "team": backlog.team,
     "growth": backlog.growth,
     "tree": backlog.tree,
+    "web": web.web,
 }
 
 chosen = sys.argv[1:] or list(BENCHMARKS)
