@@ -45,6 +45,7 @@ async def serving(app: App, host: str, port: int, url: str | None) -> AsyncItera
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise UsageError(f"Cannot listen on {host}, port {port}: {cause}. Is it running already? See --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
     team = Team(app.db)
     site = Site(app, team, url or f"http://localhost:{listener.getsockname()[1]}", Feed(app, team))
     config = uvicorn.Config(
