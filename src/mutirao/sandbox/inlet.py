@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from mutirao.sandbox.proxy import pump
 from mutirao.sandbox.sandbox import Sandbox
 
+_MISDIRECTED = b"HTTP/1.1 421 Misdirected Request\r\nConnection: close\r\n\r\nUse the address that the preview gave.\n"
 _LISTENING = re.compile(r"^ *\d+: ([0-9A-F]+):([0-9A-F]{4}) \S+ 0A ", re.MULTILINE)
 
 
@@ -22,9 +23,10 @@ async def listening(sandbox: Sandbox) -> dict[int, socket.AddressFamily]:
 
 
 class Inlet:
-    def __init__(self, sandbox: Sandbox, port: int, found: dict[int, socket.AddressFamily]) -> None:
+    def __init__(self, sandbox: Sandbox, port: int, found: dict[int, socket.AddressFamily], host: str) -> None:
         """It leads to the lowest of the ports `found`, but only until something listens on `port`."""
         self._sandbox, self._port, self._found = sandbox, port, found
+        self._host = re.compile(rb"\r\nhost: *%b(:\d+)?\r\n" % re.escape(host).encode(), re.IGNORECASE)
         self._one_at_a_time = asyncio.Lock()  # the sandbox has one channel
 
     @asynccontextmanager
@@ -48,7 +50,12 @@ class Inlet:
                 await asyncio.wait(connections, timeout=0.1)
 
     async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError), closing(writer):
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError), closing(writer):
+            # Cookies ignore ports, so under the web app's name this would be sent a person's session.
+            # A browser never reuses a connection for another name, so the first request stands for all.
+            if not self._host.search(head := await reader.readuntil(b"\r\n\r\n")):
+                writer.write(_MISDIRECTED)
+                return
             async with self._one_at_a_time:
                 if self._port not in self._found and (family := (await listening(self._sandbox)).get(self._port)):
                     self._found = {self._port: family}
@@ -62,4 +69,5 @@ class Inlet:
                 await asyncio.get_running_loop().sock_connect(inside, (address, port))
                 from_app, to_app = await asyncio.open_connection(sock=inside.dup())
             with closing(to_app):
+                to_app.write(head)
                 await asyncio.gather(pump(reader, to_app), pump(from_app, writer))

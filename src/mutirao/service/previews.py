@@ -36,9 +36,12 @@ class Preview:
 
 @asynccontextmanager
 async def preview(
-    app: App, task: str | None, repo: str | None, *, port: int, start: str | None
+    app: App, task: str | None, repo: str | None, *, port: int, start: str | None, host: str = "127.0.0.1"
 ) -> AsyncIterator[Preview]:
-    """Of a task's latest commit or, with no task, of the base branch. Port 0 takes a free one."""
+    """Of a task's latest commit or, with no task, of the base branch. Port 0 takes a free one.
+
+    It answers to the name `host` alone.
+    """
     project, checkout = await _checkout(app, task, repo)
     if not (command := start or project.settings.start):
         raise UsageError("The project has no start command. Pass --start CMD, or set one with `mutirao config`.")
@@ -51,9 +54,9 @@ async def preview(
         try:
             sandbox = await workspace.open()
             with performing(workspace.run, "preview", Action("terminal", command, {"commit": checkout.commit})):
-                process, inlet = await _start(sandbox, command)
+                process, inlet = await _start(sandbox, command, host)
             async with inlet.serving(listener):
-                yield Preview(f"http://127.0.0.1:{listener.getsockname()[1]}", checkout.commit, process)
+                yield Preview(f"http://{host}:{listener.getsockname()[1]}", checkout.commit, process)
         finally:
             await workspace.discard()
 
@@ -94,7 +97,7 @@ def _run(app: App, project: Project, base: Base) -> Run:
     return Run(app.db, row, attended_by=app.person)
 
 
-async def _start(sandbox: Sandbox, command: str) -> tuple[Process, Inlet]:
+async def _start(sandbox: Sandbox, command: str, host: str) -> tuple[Process, Inlet]:
     """An app that ignores PORT is found on the port that it chose."""
     before = await listening(sandbox)
     wanted = next(port for port in count(APP_PORT) if port not in before)  # one of the services may have it
@@ -105,7 +108,7 @@ async def _start(sandbox: Sandbox, command: str) -> tuple[Process, Inlet]:
         async with asyncio.timeout(START_SECONDS):
             while not process.output.ended.is_set():
                 if ports := {port: kind for port, kind in (await listening(sandbox)).items() if port not in before}:
-                    return process, Inlet(sandbox, wanted, ports)
+                    return process, Inlet(sandbox, wanted, ports, host)
                 await asyncio.sleep(0.05)
     how = "ended" if process.output.ended.is_set() else f"ran for {START_SECONDS} s"
     output = clip(process.output.take().strip(), 2000)
