@@ -55,7 +55,7 @@ def test_without_a_container_the_terminal_fails_and_runs_nowhere(mutirao, model,
 
     model.script(sh("true"), stop_the_container, done())
 
-    mutirao.run(check="")
+    assert mutirao.run(check="", expect=3)["waiting_for"] == "container"
 
     assert model.results[1] == "The project's container is not running. Nothing was run."
     assert list(mutirao.folder.rglob("ran")) == []

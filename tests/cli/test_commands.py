@@ -17,7 +17,7 @@ def test_help_lists_the_commands_with_or_without_being_asked(mutirao):
 
 
 def test_an_empty_home_has_empty_answers(mutirao):
-    assert mutirao("status", "--json").json() == mutirao("work", "--json").json() == {"tasks": []}
+    assert mutirao("status", "--json").json() == mutirao("work", "--json").json() == {"tasks": [], "ideas": []}
     assert (mutirao.approvals(), mutirao.events()) == ([], [])
 
 

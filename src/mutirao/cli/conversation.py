@@ -8,7 +8,7 @@ from mutirao.cli.watching import Watcher
 from mutirao.core import flow
 from mutirao.core.errors import UsageError
 from mutirao.core.text import one_line
-from mutirao.service import founding, intake, leads, progress, status
+from mutirao.service import founding, intake, leads, progress, status, working
 from mutirao.service.app import App
 from mutirao.service.working import Focus
 from mutirao.store.rows import Idea
@@ -19,14 +19,17 @@ _RECAP = 8
 
 
 class Chat(Watcher):
-    """Whenever no lead is at work and nothing is being asked, the person may write to one."""
+    """The person may write to a lead when all is quiet, or sooner if they came to talk to one."""
 
     def __init__(self, app: App, out: Terminal, idea: Idea, lead: str | None) -> None:
         super().__init__(app, out, Focus(project_id=idea.project_id), prompts.ask_person)
         self._idea, self._lead, self._talking = idea, lead, True
+        self._eager = lead is not None
 
     async def watch(self) -> bool:
-        if (asked := await super().watch()) or not self._talking:
+        if asked := await super().watch():
+            self._eager = False  # a prompt would hide the work that their decision has set going
+        if asked or not self._talking or not (self._eager or working.is_settled(self.app, self.focus)):
             return asked
         views = progress.of_ideas(self.app, idea_id=self._idea.id)
         if not views or any(lead.is_moving for lead in views[0].leads):
@@ -34,7 +37,7 @@ class Chat(Watcher):
         lead = self._lead or _in_charge(views[0])
         with self.paused():
             text = await prompts.read_line(self.out, f"\nTo {lead} (Enter to stop talking):")
-        self._talking = bool(text)
+        self._talking = self._eager = bool(text)
         if text:
             try:
                 leads.say(self.app, self._idea.run_of(lead), text)

@@ -51,7 +51,7 @@ def approve(
 
 
 @commands.command()
-def deny(id: Id, reason: Annotated[str, typer.Option(help="The agent reads this.")] = "no reason given") -> None:
+def deny(id: Id, reason: Annotated[str | None, typer.Option(help="The agent reads this.")] = None) -> None:
     """Refuse a waiting action, or send a lead's work back."""
     from mutirao.service import decisions
 
@@ -142,14 +142,15 @@ def waive(task: options.Task, finding: str) -> None:
 
 
 @commands.command()
-def close(task: Annotated[str, typer.Argument(metavar="TASK|IDEA", help="An idea needs its whole id.")]) -> None:
+def close(task: Annotated[str, typer.Argument(metavar="TASK|IDEA")]) -> None:
     """Drop a task or an idea. `mutirao diff` still shows a task's last commit."""
     import asyncio
 
     from mutirao.service import leads, steering
 
     if leads.is_idea(app := options.open_app(), task):
-        Terminal().line(f"Closed {leads.drop(app, task).id}.")
+        idea = leads.drop(app, task)
+        Terminal().line(f"Closed {idea.id}." if idea.state == "closed" else f"{idea.id} is back on its approved plan.")
         return
     dependents = steering.dependents(app, task)
     closed = f"Closed {asyncio.run(steering.close(app, task)).id}."

@@ -14,7 +14,11 @@ async def serve(app: App, task: str | None, repo: str | None, port: int, start: 
     async with AsyncExitStack() as stack:
         with out.busy("Starting the app"):
             preview = await stack.enter_async_context(previews.preview(app, task, repo, port=port, start=start))
-        out.spans(f"{preview.commit[:12]} is running at ", (preview.url, "bold"), ". Ctrl-C stops it.")
+        out.spans(
+            f"{preview.commit[:12]} is running at ",
+            (preview.url, "bold"),
+            ". Ctrl-C stops it. An address that the app prints works only inside its sandbox.",
+        )
         output, ended = preview.process.output, False
         while not ended:
             with suppress(TimeoutError):

@@ -18,6 +18,9 @@ from mutirao.service.app import App
 from mutirao.store.rows import Approval
 from mutirao.views import facts
 
+_YES = ("y", "yes", "ok", "sim", "sí", "si", "oui", "ja")  # the leads talk in the person's language
+_read: set[str] = set()  # the documents that this terminal has shown
+
 Decider = Callable[[App, Terminal, Approval], Awaitable[None]]
 
 
@@ -41,12 +44,17 @@ async def read_line(out: Terminal, prompt: str) -> str:
 
 
 async def confirm(out: Terminal, question: str) -> bool:
-    return (await read_line(out, f"{question} [y/N]")).lower() in ("y", "yes")
+    return (await read_line(out, f"{question} [y/N]")).lower() in _YES
 
 
 async def ask_person(app: App, out: Terminal, approval: Approval) -> None:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question does not answer it
-    render.approval(out, replace(approval, form=()))
+    shown = replace(approval, form=())
+    if approval.action and (document := approval.action.details.get("document")):
+        if document in _read:
+            shown = replace(shown, action=replace(approval.action, details={"document": "It is unchanged."}))
+        _read.add(document)
+    render.approval(out, shown)
     try:
         if approval.action is None:
             await _answer(app, out, approval)
@@ -76,10 +84,10 @@ async def _answer(app: App, out: Terminal, approval: Approval) -> None:
 
 async def _decide(app: App, out: Terminal, approval: Approval) -> None:
     typed = await read_line(out, "Approve it? [y]es, [n]o, [l]ater, or write what to change or ask:")
-    if typed.lower() in ("y", "yes"):
+    if typed.lower() in _YES:
         decisions.approve(app, approval.id)
     elif typed.lower() in ("n", "no"):
-        decisions.deny(app, approval.id, await read_line(out, "What should change?") or "no reason given")
+        decisions.deny(app, approval.id, await read_line(out, "What should change?") or None)
     elif typed.lower() not in ("", "l", "later"):
         leads.say(app, approval.run_id, typed)
 
@@ -91,8 +99,6 @@ async def _allow(app: App, out: Terminal, approval: Approval) -> None:
         typed = await read_line(out, f"Allow it? {', '.join(f'[{c[0]}]{c[1:]}' for c in choices)}:")
         choice = next((c for c in choices if c.startswith(typed.lower() or "later")), None)
     if choice == "no":
-        decisions.deny(
-            app, approval.id, await read_line(out, "Why not? The agent will read this:") or "no reason given"
-        )
+        decisions.deny(app, approval.id, await read_line(out, "Why not? The agent will read this:") or None)
     elif choice != "later":
         decisions.approve(app, approval.id, always=choice == "always")

@@ -104,7 +104,8 @@ def merge_plan(out: Terminal, taken: list[Task], left_out: list[tuple[Task, str]
     for task in taken:
         out.line(f"Taking {task.id} at {(task.published or '')[:12]}: {task.title}")
     for task, why in left_out:
-        out.line(f"Leaving out {task.id}, because {why}. Name it to merge it.", "yellow")
+        way = "" if why.startswith("it builds on") else f" To take it: mutirao merge {task.id}"
+        out.line(f"Leaving out {task.id}, because {why}.{way}", "yellow")
     if not taken:
         out.line("Nothing to merge.")
 

@@ -117,6 +117,17 @@ def running(known: art.Artifacts) -> str:
     return _page("# Running it", *blocks, found.instructions)
 
 
+def replaced(commands: art.Commands, setup: str, check: str, start: str) -> str:
+    """What approving them would undo."""
+    pairs = {"setup": (setup, commands.setup), "check": (check, commands.check), "start": (start, commands.start)}
+    lost = [
+        f"The {name} command is {'replaced' if new else 'removed'}. It is now:\n\n{fenced(old, 'sh')}"
+        for name, (old, new) in pairs.items()
+        if old and old != new
+    ]
+    return "\n\n" + _page("# What this replaces", *lost) if lost else ""
+
+
 def plan(known: art.Artifacts) -> str:
     if not (found := known.get(art.ExecutionPlan)):
         return ""
@@ -165,6 +176,7 @@ def for_developer(task: art.PlannedTask, known: art.Artifacts) -> str:
     own = [module(found, "## Its module:") for found in known.modules if found.name == task.module]
     return _page(
         f"{_line(task.title)}\n\n{task.description}",
+        f"## The system\n\n{system.overview}" if (system := known.get(art.ModuleMap)) else "",
         *own,
         *promised,
         "## The stories that it serves, of which other tasks may build the rest" if told else "",

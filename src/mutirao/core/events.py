@@ -346,6 +346,10 @@ class HandInSettled(HandIn, name="agent.hand_in_settled"):
     pass
 
 
+class Released(Event, name="agent.released"):
+    """From here on, the other leads work from what this one has recorded so far."""
+
+
 class BranchOpened(Event, name="agent.branch_opened"):
     hand_in: str
     task: str | None  # None where it changed nothing
@@ -380,6 +384,7 @@ class Relayed(Event, name="task.corrections_relayed"):
 
 class ExecutionActivated(Event, name="execution.activated"):
     tasks: tuple[str, ...]
+    commands: int  # the version that is now in force, or 0
 
 
 # A cycle of the gates

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 
+ARROW, _SKIPPED = " -> ", "(left to you)"
 _SHORTHAND = re.compile(r"(\d)[.)]? ?([a-z])[ ,;]*")
 
 
@@ -41,4 +42,9 @@ def expand(form: Sequence[Question], text: str) -> str:
 
 
 def _answered(question: Question, answer: str) -> str:
-    return f"{question.text} -> {answer or '(left to you)'}"
+    return f"{' '.join(question.text.split())}{ARROW}{answer or _SKIPPED}"
+
+
+def persons_words(text: str, *, with_questions: bool) -> str:
+    lines = [line for line in text.splitlines() if not line.endswith(ARROW + _SKIPPED)]
+    return "\n".join(line if with_questions else line.rpartition(ARROW)[2] for line in lines)

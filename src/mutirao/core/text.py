@@ -8,7 +8,30 @@ from collections.abc import Iterable
 Span = str | tuple[str, str]  # text, or text and its style
 
 _FILLERS = frozenset(
-    ("a", "an", "the", "to", "of", "for", "with", "that", "their", "its", "and", "um", "uma", "de", "com")
+    (
+        "a",
+        "an",
+        "the",
+        "to",
+        "of",
+        "for",
+        "with",
+        "that",
+        "their",
+        "its",
+        "and",
+        "i",
+        "want",
+        "um",
+        "uma",
+        "de",
+        "da",
+        "do",
+        "com",
+        "para",
+        "que",
+        "quero",
+    )
 )
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")

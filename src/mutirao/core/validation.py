@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from mutirao.core import artifacts as art
+from mutirao.core import forms
 from mutirao.core.backlog.tickets import normal
 from mutirao.core.errors import UsageError
 from mutirao.core.states import check_image
@@ -88,13 +89,18 @@ def _rules(rules: Sequence[art.Rule], said: Sequence[str]) -> Iterator[str]:
     yield from _ids([rule.id for rule in rules], "rule id")
     for rule in rules:
         yield from _blank(rule.id, text=rule.text)
-    words = "\n".join(map(normal, said))  # a normal quote has no line break, so it cannot span two messages
-    if unsaid := [rule.id for rule in rules if not normal(rule.quote) or normal(rule.quote) not in words]:
+    if unsaid := [rule.id for rule in rules if not _was_said(normal(rule.quote), said)]:
         yield (
             f"The person never wrote the quote of {listing(unsaid, _ALL)}. Copy one unbroken piece of their words, "
             "untranslated. What they have not said is an assumption for the brief, or a question. They wrote:\n"
             + clip(bullets(said), 4000)
         )
+
+
+def _was_said(quote: str, said: Sequence[str]) -> bool:
+    """A form's question is the lead's own text, so it counts only together with its answer."""
+    whole = forms.ARROW in quote
+    return bool(quote) and any(quote in normal(forms.persons_words(text, with_questions=whole)) for text in said)
 
 
 def _stories(stories: Sequence[art.Story], known: art.Artifacts) -> Iterator[str]:

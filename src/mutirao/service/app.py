@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from mutirao.actions.proposals import Denied, perform_by_hand
 from mutirao.core.actions import Action, Role, has_role
 from mutirao.core.errors import Forbidden, UsageError
+from mutirao.core.states import FINISHED
 from mutirao.core.text import listing, one_line, storable
 from mutirao.store.database import Database
 from mutirao.store.home import Home, absolute
@@ -75,11 +76,13 @@ class App:
 
 
 def find_task(tx: Transaction, name: str) -> Task:
-    """By its id, its branch, or a start of the id that no other task shares."""
+    """By its id, its branch, or a start of the id that no other unfinished task shares."""
     name = storable(name).removeprefix("mutirao/")
     if task := tx.find(Task, name):
         return task
     found = tx.select(Task, starts_with(tasks.c.id, name), order="id", limit=6)
+    if len(found) > 1:
+        found = tx.select(Task, starts_with(tasks.c.id, name), tasks.c.state.not_in(FINISHED), limit=6) or found
     if len(found) == 1 and name:
         return found[0]
     if found:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from shlex import quote
 
 from mutirao.core import events as ev
-from mutirao.core import forms
+from mutirao.core import flow, forms
 from mutirao.core.actions import MINIMUM_ROLE
 from mutirao.core.errors import MutiraoError, NotFound, UsageError
 from mutirao.core.permissions import Pattern
@@ -55,10 +55,12 @@ def approve(app: App, name: str, *, always: bool = False) -> Approval:
     return approval
 
 
-def deny(app: App, name: str, reason: str) -> Approval:
-    reason = checked_text(reason, "reason")
+def deny(app: App, name: str, given: str | None) -> Approval:
+    reason = "no reason given" if given is None else checked_text(given, "reason")
     with app.db.write() as tx:
         approval = tx.update(_undecided(tx, app, name, question=False), state="denied", decided_by=app.person)
+        if given is None and approval.action and approval.action.type in flow.DECISIONS:
+            raise UsageError("Give a reason, so that the lead knows what to change.")
         _resume(tx, app, approval, ev.ActionDenied(approval.id, f"denied by {app.person}", reason))
     return approval
 

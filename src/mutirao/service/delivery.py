@@ -1,6 +1,6 @@
 """Reading a task's change, and merging it."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -11,7 +11,7 @@ from mutirao.repo.mirror import Mirror
 from mutirao.repo.upstream import upstream_of
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import dependencies
-from mutirao.store.rows import Project, Task
+from mutirao.store.rows import Project, RunRow, Task
 from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import tasks
 from mutirao.team import merging
@@ -72,12 +72,13 @@ async def merge(
     with app.db.read() as tx:
         left = {find_task(tx, name).id: commit for name, commit in wanted}
 
-    async def settled(task_id: str) -> None:
+    async def settled(task_id: str, refusal: MutiraoError | None = None) -> None:
+        outcome = refusal or await _outcome(app, task_id)
         del left[task_id]
-        tell(task_id, await _outcome(app, task_id))
+        tell(task_id, outcome)
 
     if len(left) > 1:
-        with suppress(MutiraoError):  # the refusal comes again below, for the one task that it concerns
+        with suppress(MutiraoError):  # a landing was refused, which happens again below for the task that it concerns
             await _merge_together(app, team, dict(left), settled)
     for task_id, commit in list(left.items()):
         try:
@@ -87,7 +88,7 @@ async def merge(
 
 
 async def _merge_together(
-    app: App, team: Team, wanted: dict[str, str | None], settled: Callable[[str], Awaitable[None]]
+    app: App, team: Team, wanted: dict[str, str | None], settled: Callable[..., Awaitable[None]]
 ) -> None:
     with app.db.read() as tx:
         found = [tx.get(Task, task_id) for task_id in wanted]
@@ -96,14 +97,22 @@ async def _merge_together(
         train = merging.Train(team, projects[project_id], branch, settled)
         with _merging(app, projects[project_id]):
             for task in group:
-                with app.changing(task.id, "maintainer") as (tx, task):
-                    _check_ready(task, wanted[task.id])
-                    needs = dependencies.unmerged(tx, tasks.c.id == task.id).get(task.id, ())
-                    if missing := listing(need for need in needs if need not in train.aboard):
-                        raise MutiraoError(f"{task.id} builds on {missing}. Merge that first, or use `merge --all`.")
-                    row = merging.begin(tx, task)
-                await train.add(Run(app.db, row, attended_by=app.person), task)
+                try:
+                    task, row = _begin(app, task.id, wanted[task.id], train.aboard)
+                except MutiraoError as refusal:
+                    await settled(task.id, refusal)
+                else:
+                    await train.add(Run(app.db, row, attended_by=app.person), task)
             await train.land()
+
+
+def _begin(app: App, task_id: str, commit: str | None, ahead: Collection[str]) -> tuple[Task, RunRow]:
+    with app.changing(task_id, "maintainer") as (tx, task):
+        _check_ready(task, commit)
+        needs = dependencies.unmerged(tx, tasks.c.id == task.id).get(task.id, ())
+        if missing := listing(need for need in needs if need not in ahead):
+            raise MutiraoError(f"{task.id} builds on {missing}. Merge that first.")
+        return task, merging.begin(tx, task)
 
 
 @contextmanager
@@ -134,6 +143,8 @@ async def _outcome(app: App, task_id: str) -> Outcome:
 def _check_ready(task: Task, commit: str | None) -> None:
     if task.state == "merged":
         raise MutiraoError(f"{task.id} is already merged.")
+    if task.waiting_for == "plan":
+        raise MutiraoError(f"{task.id} waits for the plan, and then for its gates.")
     if task.state != "awaiting_user" or not task.published:
         raise MutiraoError(f"{task.id} is {task.state}, and only a task that has passed its gates can be merged.")
     if commit is not None and len(commit) < 7:

@@ -15,6 +15,7 @@ from mutirao.store import budgets, ideas, log, messages, runs
 from mutirao.store.home import absolute
 from mutirao.store.rows import Idea, Message, Project, RunRow, Session
 from mutirao.store.tables import ideas as idea_table
+from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import briefs, lifecycle
 from mutirao.team.leads import branches, handoffs
@@ -29,8 +30,13 @@ def is_lead(name: str | None) -> bool:
 
 
 def is_idea(app: App, name: str) -> bool:
+    """A task wins a start of an id that both have."""
     with app.db.read() as tx:
-        return tx.find(Idea, storable(name)) is not None
+        if tx.find(Idea, name := storable(name)):
+            return True
+        return bool(
+            name and tx.count(starts_with(idea_table.c.id, name)) and not tx.count(starts_with(tasks.c.id, name))
+        )
 
 
 def find_idea(tx: Transaction, name: str | None, repo: str | None = None) -> Idea:
@@ -138,18 +144,27 @@ def _go_on(tx: Transaction, app: App, run: RunRow) -> None:
 
 
 def drop(app: App, name: str) -> Idea:
-    """End an idea whose plan has never been approved. A repository that was made for it stays."""
+    """End the leads' work. An idea with an approved plan goes back to that plan, and any other is closed."""
     with app.db.write() as tx:
         idea = find_idea(tx, name)
         source = app.require(tx, idea.project_id, "developer")
-        if flow.DECISIONS[-1] in idea.consents:
+        planned = flow.DECISIONS[-1] in idea.consents
+        if idea.state == "building":
             raise UsageError(f"The plan of {idea.id} has been approved, so close its tasks instead.")
         for run in ideas.runs_of(tx, idea):
-            runs.finish(tx, run)
+            if planned and not run.parent_id:
+                handoffs.stand_down(tx, run, app.person)
+            else:
+                runs.finish(tx, run)
             for message in messages.queued(tx, run.id):
                 messages.cancel(tx, message, source)
         for handoff in handoffs.open_offers(tx, idea.project_id):
             handoffs.supersede(tx, handoff, app.person)
+        if planned:
+            for task in branches.unfinished(tx, idea.id):
+                if task.waiting_for == "plan":
+                    lifecycle.start_gates(tx, task)
+            return tx.update(idea, state="building", holder=None)
         for task in branches.unfinished(tx, idea.id):
             lifecycle.move(tx, task, "closed", "Its idea was dropped.", by=app.person)
         tx.emit(source, ev.IdeaClosed(idea.id))
@@ -165,7 +180,7 @@ def of_project(app: App, project_id: str) -> list[Idea]:
 def artifacts(app: App, idea: Idea) -> Artifacts:
     with app.db.read() as tx:
         app.require(tx, idea.project_id, "viewer")
-        return ideas.artifacts(tx, idea)
+        return ideas.artifacts(tx, idea, drafts_of=names.LEADS)
 
 
 def conversation(app: App, idea: Idea) -> list[ev.Record]:

@@ -44,7 +44,9 @@ async def preview(
     """
     project, checkout = await _checkout(app, task, repo)
     if not (command := start or project.settings.start):
-        raise UsageError("The project has no start command. Pass --start CMD, or set one with `mutirao config`.")
+        raise UsageError(
+            "The project has no start command. Approve its plan, pass --start CMD, or set one in its settings."
+        )
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -34,6 +34,7 @@ class IdeaView:
     leads: tuple[LeadView, ...]  # those that are not idle
     offers: tuple[Handoff, ...]
     spent: Budget  # by its leads
+    engine_is_live: bool
 
     @property
     def next_command(self) -> str | None:
@@ -73,6 +74,7 @@ def _view(tx: Transaction, project: Project, idea: Idea, live: bool) -> IdeaView
         idea=idea,
         project=project,
         leads=tuple(leads),
+        engine_is_live=live,
         offers=tuple(offer for offer in handoffs.open_offers(tx, project.id) if offer.idea_id == idea.id),
         spent=budgets.total(tx.select(Budget, *theirs)),
     )

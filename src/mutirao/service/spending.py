@@ -30,7 +30,12 @@ def overview(app: App, name: str | None) -> list[tuple[str, Budget]]:
             unspent = Budget(project_id=project.id, scope=budgets.today(), max_usd=project.settings.daily_usd)
             rows.append((f"{project.name}, today", tx.find(Budget, project.id, unspent.scope) or unspent))
         for work in chosen:
-            rows.append((work.id, tx.get(Budget, work.project_id, budgets.own_scope(work))))
+            rows.append(
+                (
+                    work.id if isinstance(work, Task) else f"{work.id}, this turn",
+                    tx.get(Budget, work.project_id, budgets.own_scope(work)),
+                )
+            )
             if (session := tx.get(Budget, work.project_id, f"session:{work.session_id}")).max_usd is not None:
                 rows.append((f"the run of {work.id}", session))
     return rows

@@ -40,6 +40,7 @@ class TaskView:
     waiting_for: str | None
     note: str
     next_command: str | None
+    engine_is_live: bool
     approval: Approval | None = None
     needs: tuple[str, ...] = ()  # the tasks that it builds on and that are not yet merged
     runs: tuple[RunView, ...] = ()
@@ -82,6 +83,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
                 waiting_for=waiting_for,
                 note="" if approval else note,
                 approval=approval,
+                engine_is_live=live,
                 needs=tuple(needs.get(task.id, ())),
                 next_command=_next_command(task, waiting_for, approval),
                 runs=tuple(run_view(tx, row, live) for row in _shown_runs(tx, task)) if task.id in detailed else (),

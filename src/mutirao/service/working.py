@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from mutirao.engine import readiness
 from mutirao.engine.engine import POLL_SECONDS, Engine
@@ -16,13 +17,14 @@ _REFRESH_SECONDS = 0.1
 Watcher = Callable[[], Awaitable[bool]]
 
 
+def is_settled(app: App, focus: Focus) -> bool:
+    with app.db.read() as tx:
+        return not readiness.can_move(tx, focus)
+
+
 async def work(app: App, team: Team, watch: Watcher, focus: Focus) -> None:
     """Return once the work in focus has settled. An engine first finishes what it is doing for others."""
-
-    def settled() -> bool:
-        with app.db.read() as tx:
-            return not readiness.can_move(tx, focus)
-
+    settled = partial(is_settled, app, focus)
     while True:
         with app.home.lock("engine", wait=False) as held:
             if held:

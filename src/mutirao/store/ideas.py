@@ -1,17 +1,15 @@
 """An idea's leads and artifacts."""
 
 from collections.abc import Collection, Iterable
-from typing import TypeVar
 
 from mutirao.core import names
 from mutirao.core.artifacts import STANDING, Artifact, Artifacts
-from mutirao.core.events import KINDS, Event
+from mutirao.core.events import KINDS, Event, Released
 from mutirao.store import log
 from mutirao.store.rows import Idea, RunRow
 from mutirao.store.tables import ideas, runs
 from mutirao.store.transaction import Transaction
 
-E = TypeVar("E", bound=Event)
 _ARTIFACTS = [kind for kind in KINDS.values() if issubclass(kind, Artifact)]
 
 
@@ -33,13 +31,19 @@ def runs_of(tx: Transaction, idea: Idea) -> list[RunRow]:
     return tx.select(RunRow, *theirs, runs.c.state != "done", order="created_at")
 
 
-def artifacts(tx: Transaction, idea: Idea) -> Artifacts:
-    inherited = _events(tx, earlier(tx, idea), STANDING)
-    return Artifacts([*inherited, *_events(tx, [idea], _ARTIFACTS)])
+def artifacts(tx: Transaction, idea: Idea, drafts_of: Collection[str] = ()) -> Artifacts:
+    """What has been released, so that nobody builds on a draft or on work that the person sent back."""
+    inherited = [found for other in earlier(tx, idea) for found in _of(tx, other, ()) if isinstance(found, STANDING)]
+    return Artifacts([*inherited, *_of(tx, idea, drafts_of)])
 
 
-def _events(tx: Transaction, of: Iterable[Idea], kinds: Collection[type[E]]) -> list[E]:
-    return log.of_runs(tx, [idea.run_of(lead) for idea in of for lead in names.LEADS], kinds)
+def _of(tx: Transaction, idea: Idea, drafts_of: Collection[str]) -> list[Artifact]:
+    found: list[Artifact] = []
+    for lead in names.LEADS:
+        events: list[Event] = log.of_runs(tx, [idea.run_of(lead)], [*_ARTIFACTS, Released])
+        released = max((index for index, event in enumerate(events) if isinstance(event, Released)), default=0)
+        found += (event for event in events[: None if lead in drafts_of else released] if isinstance(event, Artifact))
+    return sorted(found, key=lambda artifact: artifact.version)
 
 
 def note_words(tx: Transaction, idea_id: str, texts: Iterable[str]) -> None:

@@ -53,13 +53,13 @@ async def survey(mirror: Mirror, project: Project, commit: str) -> Survey:
     manifests = [(path, entry.blob) for path, entry in entries.items() if is_manifest(path, recipe.setup)]
     bare = settings.commands_need is not None
     base = Base(
-        id=fingerprint(project.id, commit, recipe, bare),
+        id=fingerprint(project.id, commit, recipe, settings.start, bare),
         bare=bare,
         project_id=project.id,
         commit=commit,
         recipe=recipe,
         dependencies=fingerprint(replace(recipe, check="", services="", timeout=0), manifests),
-        context=storable(briefs.project_context(recipe, entries, guide)),
+        context=storable(briefs.project_context(recipe, settings.start, None if bare else entries, guide)),
     )
     notes = {
         f"Read {_GUIDE}.": bool(guide),

@@ -13,15 +13,18 @@ MAX_DIFF_CHARACTERS = 40_000
 _AGAIN = "Mend the cause, verify it, and hand the work in again with a summary of the whole change."
 
 
-def project_context(recipe: Recipe, paths: Collection[str], guide: str) -> str:
+def project_context(recipe: Recipe, start: str, paths: Collection[str] | None, guide: str) -> str:
     """The same for every task on a base, so that it stays in the provider's cache."""
     commands = [
         f"Check: `{recipe.check}`" if recipe.check else "There is no check command; find your own way to test.",
         *([f"Setup, which has already run: `{recipe.setup}`"] if recipe.setup else []),
+        *([f"Start, which runs the app on $PORT: `{start}`"] if start else []),
         "`.venv/bin` and `node_modules/.bin` are first on the PATH.",
         *([f"Services, already running in your sandbox: `{recipe.services}`"] if recipe.services else []),
     ]
-    sections = [f"# The project\n\n{bullets(commands)}", f"Files on the base commit: {_layout(paths)}"]
+    sections = [f"# The project\n\n{bullets(commands)}"]
+    if paths is not None:
+        sections.append(f"Files on the base commit: {_layout(paths)}")
     if len(guide) > MAX_GUIDE_CHARACTERS:
         guide = guide[:MAX_GUIDE_CHARACTERS] + "\n[Cut here. Search or read AGENTS.md for the rest.]"
     if guide.strip():
@@ -50,7 +53,7 @@ def _task(task: Task, needs: Sequence[Task]) -> str:
             f"It builds on these finished tasks, whose commits are already in /workspace:\n{_titles(needs)}"
         )
     if task.from_backlog and task.kind == "code":
-        sections.append("This is one ticket of a backlog. Others are working on the rest, so it covers only the above.")
+        sections.append("This is one ticket of a backlog, and covers only the above. Anything else belongs to another.")
     return "\n\n".join(sections)
 
 

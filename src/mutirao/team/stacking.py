@@ -75,17 +75,14 @@ async def rebuild(run: Run, commit: str, message: str) -> None:
 
 
 async def _combine(mirror: Mirror, commits: tuple[str, ...]) -> str:
-    start, *others = commits
+    latest = (await mirror.git("merge-base", "--independent", *commits)).text.split()
+    start, *others = (commit for commit in dict.fromkeys(commits) if commit in latest)
     for commit in others:
-        if await mirror.contains(commit, start):
-            start = commit
-        elif not await mirror.contains(start, commit):
-            merge = await mirror.merge(start, commit)
-            if merge.conflicts:
-                reason = f"The work that this task builds on conflicts in {listing(merge.conflicts)}."
-                raise Failed(
-                    "code", reason, "Resume it to start from the branch as it is now, or close a task that it needs."
-                )
-            start = await mirror.commit(merge.tree, [start, commit], "Combine the work that a task needs", time.time())
+        merge = await mirror.merge(start, commit)
+        if merge.conflicts:
+            reason = f"The work that this task builds on conflicts in {listing(merge.conflicts)}."
+            advice = "Resume it to start from the branch as it is now, or close a task that it needs."
+            raise Failed("code", reason, advice)
+        start = await mirror.commit(merge.tree, [start, commit], "Combine the work that a task needs", time.time())
     await mirror.keep(f"bases/{start}", start)
     return start

@@ -110,7 +110,11 @@ def of_task(view: TaskView) -> Iterator[Fact]:
     yield Fact("cost", cost(view.spent))
     if task.state == "awaiting_user":
         yield Fact("read", f"mutirao diff {task.id}")
-    if view.next_command:
+    yield from _next(view)
+
+
+def _next(view: TaskView | IdeaView) -> Iterator[Fact]:
+    if view.next_command and not (view.engine_is_live and view.next_command == "mutirao work"):
         yield Fact("next", view.next_command, "bold")
 
 
@@ -211,7 +215,6 @@ def of_idea(view: IdeaView) -> Iterator[Fact]:
                 )
     yield from (Fact("offer", f"from {offer.sender} to {offer.target}") for offer in view.offers)
     yield Fact("cost", cost(view.spent))
-    if view.next_command:
-        yield Fact("next", view.next_command, "bold")
+    yield from _next(view)
     if any(lead.approval for lead in view.leads):
         yield Fact("or", f"mutirao chat {view.idea.id}")

@@ -19,7 +19,7 @@ from mutirao.team.leads import filing, kickoffs, repository
 from mutirao.team.queueing import Queueing
 from mutirao.team.team import Team
 
-_CLOSED = "The person closed your branch {}, and its files are gone. Hand in nothing more unless they ask for it."
+_CLOSED = "The person closed your branch {}. Hand in nothing more unless they ask: that would bring its files back."
 
 
 def unfinished(tx: Transaction, idea_id: str, *kinds: TaskKind) -> list[Task]:

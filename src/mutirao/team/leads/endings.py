@@ -1,5 +1,7 @@
 """The tools that end a lead's turn."""
 
+from dataclasses import replace
+
 from pydantic import Field
 
 from mutirao.actions.workspace import Workspace
@@ -9,7 +11,11 @@ from mutirao.core import artifacts as art
 from mutirao.core import events as ev
 from mutirao.core import flow, names, validation
 from mutirao.core.forms import Question
+from mutirao.core.text import listing
+from mutirao.store import ideas
+from mutirao.store.rows import Idea, Task
 from mutirao.store.runs import Run
+from mutirao.store.tables import tasks
 from mutirao.team.leads import handoffs
 from mutirao.team.leads.recording import known_to, refuse
 
@@ -22,12 +28,28 @@ def gaps(run: Run) -> list[str]:
     for kind in flow.STAGE_OF[run.row.role].makes:
         if artifact := known.get(kind):
             found += [f"{art.name_of(kind)}: {text}" for text in validation.problems(artifact, known, idea.said)]
-        elif idea.new_branches or not infra:  # a project that exists may keep its commands
+        elif idea.new_branches or kind not in (art.Commands, art.DecisionRecords):  # what exists may need neither
             found.append(f"{art.name_of(kind)} has not been recorded.")
+    if run.row.role == names.DEV_LEAD and (too_late := _started_but_changed(run, idea, known)):
+        found.append(f"{listing(too_late)} has started, so keep it exactly as it was. Add a task for the change.")
     files = {file.path: file.content for file in run.journal.all(ev.FileRecorded)}
     if infra and idea.new_branches and not files.get("Dockerfile"):
         found.append("A new repository needs a `Dockerfile`. Give it with `record_file`.")
     return found
+
+
+def _started_but_changed(run: Run, idea: Idea, known: art.Artifacts) -> list[str]:
+    with run.db.read() as tx:
+        approved, draft = ideas.artifacts(tx, idea).get(art.ExecutionPlan), known.get(art.ExecutionPlan)
+        under_way = tasks.c.session_id == idea.id, tasks.c.run_id.is_not(None), tasks.c.state != "closed"
+        started = {task.key for task in tx.select(Task, *under_way)}
+    # Which stories a task serves may follow the stories themselves.
+    kept = [replace(task, stories=()) for task in draft.tasks] if draft else []
+    return [
+        task.id
+        for task in (approved.tasks if approved else ())
+        if f"{idea.id}:{task.id}" in started and replace(task, stories=()) not in kept
+    ]
 
 
 class Ending(Report):

@@ -20,8 +20,8 @@ from mutirao.team.queueing import Queueing
 
 async def activate(run: Run, idea: Idea, known: Artifacts) -> None:
     """Safe to repeat. The last transaction settles the Dev lead's hand-in."""
-    if (commands := known.get(Commands)) and idea.state != "building":
-        _adopt(run, commands, (await repository.base_now(run, idea)))
+    if commands := commands_to_adopt(run, known):
+        _adopt(run, commands, await repository.base_now(run, idea))
     base = await repository.base_now(run, idea)
     with run.transaction() as tx:
         base = bases.register(tx, base, idea.id)
@@ -34,7 +34,14 @@ async def activate(run: Run, idea: Idea, known: Artifacts) -> None:
             if task.waiting_for == "plan":
                 lifecycle.start_gates(tx, task, commit=task.commit)
         queueing = Queueing(session=run.session, base=base, branch=idea.base_branch, max_steps=idea.max_steps)
-        tx.emit(run.source, ev.ExecutionActivated(_queue(tx, queueing, known)), ev.HandInSettled())
+        version = in_force.version if (in_force := known.get(Commands)) else 0
+        tx.emit(run.source, ev.ExecutionActivated(_queue(tx, queueing, known), version), ev.HandInSettled())
+
+
+def commands_to_adopt(run: Run, known: Artifacts) -> Commands | None:
+    """Each version is adopted once, so a later plan does not undo what the person has set since."""
+    commands, last = known.get(Commands), run.journal.last(ev.ExecutionActivated)
+    return None if commands and last and last.commands == commands.version else commands
 
 
 def _adopt(run: Run, commands: Commands, in_force: Base) -> None:

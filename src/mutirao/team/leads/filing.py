@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from posixpath import basename
 
 from mutirao.core import artifacts as art
@@ -28,13 +29,17 @@ def of_infra(known: art.Artifacts) -> dict[str, str]:
 
 
 async def place(mirror: Mirror, commit: str, idea: Idea, pages: Mapping[str, str]) -> dict[str, str]:
-    """The files to write on top of `commit`. A page whose place is taken goes into the idea's own folder."""
-    files = {}
+    """The files to write on top of `commit`. A page whose place is taken goes into the idea's own folder.
+
+    Where `docs` is a link or a file, the pages go beside it.
+    """
+    files, entries = {}, await mirror.entries(commit)
     for wanted, text in pages.items():
         spare = f"{_folder(idea)}/{basename(wanted)}"
-        places = [wanted, spare, spare.replace(".md", f"-{fingerprint(text)[:6]}.md")]
-        contents = await mirror.read([f"{commit}:{path}" for path in places])
-        free = (path for path, old in zip(places, contents, strict=True) if old is None or _is_untouched(decode(old)))
+        places = [wanted, spare, spare.replace(".md", f"-{fingerprint(text)[:6]}.md"), f"design-{spare}"]
+        places = [path for path in places if not any(str(folder) in entries for folder in PurePosixPath(path).parents)]
+        contents = dict(zip(places, await mirror.read([f"{commit}:{path}" for path in places]), strict=True))
+        free = (path for path in places if path not in entries or _is_untouched(decode(contents[path] or b"")))
         if text and (path := next(free, None)):
             files[path] = _marked(_CODE_OR_MARKUP.sub(lambda found: f"\\{found[2]}" if found[2] else found[0], text))
     return files

@@ -9,9 +9,9 @@ from mutirao.core.journal import STEP
 from mutirao.core.project import Consent
 from mutirao.core.text import fingerprint, one_line
 from mutirao.store import containers, ideas
-from mutirao.store.rows import Approval, Idea
+from mutirao.store.rows import Approval, Idea, Task
 from mutirao.store.runs import Run
-from mutirao.team.leads import branches, endings, execution, filing, handoffs, kickoffs, workflows
+from mutirao.team.leads import branches, endings, execution, filing, handoffs, kickoffs, repository, workflows
 from mutirao.team.leads.recording import known_to
 
 
@@ -21,8 +21,10 @@ async def follow_up(run: Run, hand_in: ev.HandedIn) -> None:
     if gaps := endings.gaps(run):
         run.record(ev.HandInSettled(), ev.Told(kickoffs.overtaken(gaps), "server"))
         return
-    if stage.decision and not _approved(run, stage.decision, hand_in):
+    if stage.decision and not await _approved(run, stage.decision, hand_in):
         return
+    if not any(isinstance(fact, ev.Released) for fact in run.journal.since(ev.HandedIn)):
+        run.record(ev.Released())
     idea, known = known_to(run)
     open_branch = _BRANCHES.get(stage.lead)
     if open_branch and all(opened.hand_in != hand_in.call for opened in run.journal.all(ev.BranchOpened)):
@@ -39,17 +41,32 @@ async def follow_up(run: Run, hand_in: ev.HandedIn) -> None:
         tx.emit(run.source, ev.HandInSettled())
 
 
-def unsent_files(run: Run) -> dict[str, str | None]:
-    return {fact.path: fact.content for fact in run.journal.since(ev.BranchOpened) if isinstance(fact, ev.FileRecorded)}
+def _unsent_files(run: Run) -> dict[str, str | None]:
+    """Those recorded since its last branch or, if that was closed, since the one before."""
+    opened = [event.task for event in run.journal.all(ev.BranchOpened) if event.task]
+    with run.db.read() as tx:
+        closed = {task_id for task_id in opened if tx.get(Task, task_id).state == "closed"}
+    files: dict[str, str | None] = {}
+    for fact in run.journal.all(ev.Event):
+        if isinstance(fact, ev.FileRecorded):
+            files[fact.path] = fact.content
+        elif isinstance(fact, ev.BranchOpened) and fact.task not in closed:
+            files = {}
+    return files
 
 
-def _approved(run: Run, decision: ActionType, hand_in: ev.HandedIn) -> bool:
+async def _approved(run: Run, decision: ActionType, hand_in: ev.HandedIn) -> bool:
     """The approval binds to the very text that the person read. Raise Suspended until they have decided."""
     idea, known = known_to(run)
-    document = documents.to_decide(decision, known)
-    if (consent := idea.consents.get(decision)) and consent.to == fingerprint(document):
+    # Infra elects the project's image from the approved candidates, which is no change to what was approved.
+    rest = art.Artifacts(found for found in known.latest.values() if not isinstance(found, art.ProjectImage))
+    substance = fingerprint(documents.to_decide(decision, rest))
+    if (consent := idea.consents.get(decision)) and consent.to == substance:
         return True
-    key = f"{STEP}{decision}:{hand_in.call}"
+    document, key = documents.to_decide(decision, known), f"{STEP}{decision}:{hand_in.call}"
+    if decision == "approve_plan" and (commands := execution.commands_to_adopt(run, known)):
+        recipe = (await repository.base_now(run, idea)).recipe
+        document += documents.replaced(commands, recipe.setup, recipe.check, run.project.settings.start)
     try:
         action_id = authorize(run, key, Action(decision, idea.id, {"document": document}))
     except Denied as denial:
@@ -61,7 +78,7 @@ def _approved(run: Run, decision: ActionType, hand_in: ev.HandedIn) -> bool:
         return False
     with run.transaction() as tx:
         idea = tx.get(Idea, idea.id)
-        consent = Consent(tx.get(Approval, action_id).decided_by or "", fingerprint(document))
+        consent = Consent(tx.get(Approval, action_id).decided_by or "", substance)
         tx.update(idea, consents=idea.consents | {decision: consent})
         tx.emit(run.source, ev.ActionExecuted(action_id, ok=True))
     return True
@@ -83,9 +100,9 @@ async def _open_infra_branch(run: Run, idea: Idea, known: art.Artifacts, hand_in
     change = branches.Change(
         kind="infrastructure",
         report=ev.GatesStarted(f"Infra: {_title(idea, known)}", hand_in.summary),
-        description=kickoffs.infra_task(idea),
+        description=kickoffs.infra_task(idea, known),
         pages=filing.of_infra(known),
-        files=unsent_files(run),
+        files=_unsent_files(run),
     )
     details = {"files": ", ".join(change.files or ()) or "none"}
     with performing(run, f"branch:{hand_in.call}", Action("open_infra_pr", idea.id, details)):

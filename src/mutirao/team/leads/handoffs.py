@@ -58,14 +58,24 @@ def accept(tx: Transaction, handoff: Handoff, person: str) -> None:
     idea = tx.update(tx.get(Idea, handoff.idea_id), holder=handoff.target)
     if handoff.target == names.INFRA:
         _seed_autonomy(tx, idea, person)
+    by_hand = person == handoff.sender
+    before = [stage.lead for stage in flow.up_to(handoff.target)[:-1]]
     for lead in ideas.runs_of(tx, idea):  # what they handed in, or what its last holder asked, has been overtaken
+        if by_hand and lead.role == former and former in before:  # the person chose to go on without deciding
+            tx.emit(Source.of(lead, person), ev.Released())
+        elif lead.role in before and not by_hand:
+            continue
         pending = runs.pending_approval(tx, lead.id)
         moot = pending and (pending.action.type in flow.DECISIONS if pending.action else lead.role == former)
         if moot or lead.waiting_for == "container":
-            runs.withdraw(tx, lead)
-            tx.emit(Source.of(lead, person), ev.HandInSettled())
-            runs.move(tx, lead, "waiting", "message")
+            stand_down(tx, lead, person)
     call_on(tx, lead_run(tx, idea, handoff.target), person)
+
+
+def stand_down(tx: Transaction, lead: RunRow, person: str) -> None:
+    runs.withdraw(tx, lead)
+    tx.emit(Source.of(lead, person), ev.HandInSettled())
+    runs.move(tx, lead, "waiting", "message")
 
 
 def lead_run(tx: Transaction, idea: Idea, lead: str) -> RunRow:

@@ -35,6 +35,9 @@ class RecordFile(Tool):
             raise ToolError(problem)
         if self.delete == (self.content is not None):
             raise ToolError("Give either `content` or `delete`.")
+        others = (file.path for file in workspace.run.journal.all(ev.FileRecorded) if file.content is not None)
+        if clash := next((p for p in others if p.startswith(f"{self.path}/") or self.path.startswith(f"{p}/")), None):
+            raise ToolError(f"You have recorded {clash}, and one name cannot be both a file and a folder.")
         if changes.is_ci(self.path) and not self.delete:
             raise ToolError("Your workflows subagent writes the CI. Tell it what you want in `ci_request`.")
         return ""
@@ -91,7 +94,7 @@ def closing_line(run: Run) -> str:
     attempt = run.journal.last(ev.StartAttempted)
     if attempt is None:
         cause = "The container's start was never proposed."
-    elif attempt.ok or attempt.text.endswith("it is already running."):
+    elif attempt.ok:
         cause = "The container is no longer running."
     else:
         cause = f"The container's start was not mended. {attempt.text}"
@@ -111,7 +114,9 @@ async def _start(run: Run, key: str, known: Artifacts, choice: ProjectImage | No
         except Denied as denial:
             refusal = denial.reason
     if refusal:
-        run.record(attempt := ev.StartAttempted(key, False, f"It was refused: {refusal}."))
+        needless = refusal == "it is already running"
+        text = f"It was refused: {refusal}." + " Nothing needs doing." * needless
+        run.record(attempt := ev.StartAttempted(key, needless, text))
         return attempt
     observed = await observe()
     unused = f" bubblewrap uses the host's toolchains, so {choice.image} serves only the Dockerfile." if choice else ""

@@ -76,14 +76,17 @@ def overtaken(gaps: Sequence[str]) -> str:
 
 
 def correction(task: Task, told: Sequence[str]) -> str:
-    return f"Your branch {task.branch} came back.\n\n" + "\n\n".join(told)
+    shared = "If this concerns a page that another lead records, tell the person which lead to ask."
+    return "\n\n".join([f"Your branch {task.branch} came back.", *told, *([shared] * (task.kind == "documents"))])
 
 
-def infra_task(idea: Idea) -> str:
+def infra_task(idea: Idea, known: art.Artifacts) -> str:
     return (
         "Prepare the repository so that developers can build this idea on it: the manifests, setup and check, "
         "a Dockerfile, CI and run instructions, as far as it lacked them.\n\n"
         "The idea itself is built by later tasks, so its features, and the entry point that the start command and "
         "the Dockerfile name, need not exist yet. No image can be built in the sandbox, and CI cannot run there: "
-        f"judge those by reading. The idea:\n\n{fenced(clip(idea.said[0], 2000))}"
+        "judge those by reading. CI files are always flagged, and this task calls for them.\n\n"
+        f"The idea:\n\n{fenced(clip(idea.said[0], 2000))}\n\n"
+        + (f"The design:\n\n{fenced(system.overview)}" if (system := known.get(art.ModuleMap)) else "")
     )

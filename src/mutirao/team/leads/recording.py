@@ -20,7 +20,7 @@ MAX_ARTIFACT_CHARACTERS = 200_000
 def known_to(run: Run) -> tuple[Idea, art.Artifacts]:
     with run.db.read() as tx:
         idea = tx.get(Idea, run.row.session_id)
-        return idea, ideas.artifacts(tx, idea)
+        return idea, ideas.artifacts(tx, idea, drafts_of=[run.row.role])
 
 
 def refuse(outcome: str, problems: Sequence[str]) -> None:

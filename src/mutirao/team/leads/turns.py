@@ -12,13 +12,13 @@ from mutirao.core.journal import STEP
 from mutirao.core.states import Wait
 from mutirao.core.steps import Finished
 from mutirao.store import budgets, containers, ideas, messages, runs
-from mutirao.store.rows import Base, Idea, Task
+from mutirao.store.rows import AutonomyRule, Base, Idea, Task
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
 from mutirao.team.developing import play
 from mutirao.team.leads import branches, endings, handoffs, infra, kickoffs, repository
-from mutirao.team.leads.following import follow_up, unsent_files
+from mutirao.team.leads.following import follow_up
 from mutirao.team.leads.recording import known_to
 from mutirao.team.team import Team
 
@@ -76,6 +76,9 @@ class Turn:
         if self.lead in (names.ARCHITECT, names.INFRA):
             facts.append(kickoffs.toolchains(await toolchains()))
         with self.run.db.read() as tx:
+            if self.lead == names.INFRA:
+                rule = tx.find(AutonomyRule, idea.project_id, self.lead, "terminal")
+                facts.append(f"`terminal` is {'denied' if rule and rule.verdict == 'deny' else 'open'} to you.")
             if planned := tx.select(Task, tasks.c.session_id == idea.id, tasks.c.kind == "code", order="created_at"):
                 facts.append(kickoffs.progress(planned))
         return facts
@@ -142,5 +145,5 @@ class Turn:
         returned = any(
             task.developer == self.lead and task.state == "in_progress" for task in branches.unfinished(tx, idea.id)
         )
-        unsent = self._has_changes or bool(unsent_files(self.run))
+        unsent = self._has_changes or any(isinstance(fact, ev.FileRecorded) for fact in self.journal.since(ev.HandedIn))
         return not self.hand_in and (idea.holder == self.lead or returned or unsent)
