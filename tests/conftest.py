@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+from support.engines import Engine
 from support.harness import Mutirao, Repo
 from support.ideas import Founder, script_team
 from support.model import ScriptedServer
@@ -43,3 +44,11 @@ def server(mutirao):
     yield running
     if running.command.process.is_alive():
         running.stop()
+
+
+@pytest.fixture(scope="session")
+def engine_named():
+    started = {}
+    yield lambda name: started.get(name) or started.setdefault(name, Engine(name))
+    for engine in started.values():
+        engine.close()

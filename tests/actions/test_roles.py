@@ -4,7 +4,7 @@ import pytest
 from support.model import done, sh
 
 from mutirao.agent.model import SCRIPTED, Models
-from mutirao.core.errors import Failed
+from mutirao.core.errors import Failed, Forbidden
 from mutirao.core.project import ModelChoice
 from mutirao.service import containers, decisions, intake, projects, spending
 from mutirao.service.app import App
@@ -49,14 +49,14 @@ def test_each_decision_needs_its_role(mutirao, model):
         ("developer", lambda: decisions.approve(viewer, task["approval"])),
         ("developer", lambda: decisions.deny(App(viewer.home, "stranger"), task["approval"], "No")),
         ("maintainer", lambda: decisions.approve(developer, task["approval"], always=True)),
-        ("maintainer", lambda: containers.end(developer, project, "stop")),
+        ("maintainer", lambda: asyncio.run(containers.end(developer, project, "stop"))),
         ("maintainer", lambda: projects.set_autonomy(developer, project.source, "dev-1", "*", "allow")),
         ("owner", lambda: spending.set_limits(maintainer, task["id"], None, task_limits={}, run_usd=9, day_usd=None)),
         ("owner", lambda: projects.adopt(maintainer, project.source, projects.Changes.read(policy="sandboxed"))),
         ("owner", lambda: submit(budget_usd=1000)),
         ("owner", lambda: submit(max_steps=1000)),
     ]:
-        with pytest.raises(Failed, match=f"needs the {needed} role"):
+        with pytest.raises((Failed, Forbidden), match=f"needs the {needed} role"):
             attempt()
 
     assert submit(max_steps=10).task.title == "More"

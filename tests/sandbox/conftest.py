@@ -5,57 +5,55 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from support.boxes import Box, RemoteBox
+from support.engines import ENGINES, FULL
 
 from mutirao.core.egress import Egress
-from mutirao.sandbox.bubblewrap import Spec
-from mutirao.sandbox.proxy import Proxy
-from mutirao.sandbox.sandbox import Sandbox
 
 _numbers = itertools.count(1)
 
 
-class Box:
-    """A real sandbox, driven from ordinary test code."""
-
-    def __init__(self, runner, folder, egress, **spec):
-        for name in ("workspace", "home", "tmp"):
-            (folder / name).mkdir(parents=True)
-        self.wait, self.folder, self.workspace, self.decisions = runner.run, folder, folder / "workspace", []
-        proxy = Proxy(lambda: egress, lambda target, decision: self.decisions.append((target, decision.verdict)))
-        self.sandbox = Sandbox(Spec(folder=folder, **spec), proxy)
-
-    def run(self, command, timeout=60):
-        return self.wait(self.sandbox.run(command, timeout))
-
-    def out(self, command):
-        result = self.run(command)
-        assert result.ok, result
-        return result.output
-
-    def close(self):
-        self.wait(self.sandbox.close())
+@pytest.fixture
+def backend():
+    """Unless a test is parametrized with others."""
+    return "bubblewrap"
 
 
 @pytest.fixture
-def start_box(tmp_path):
+def engine(backend, engine_named, monkeypatch):
+    if backend not in ENGINES:
+        return None
+    for name, value in engine_named(backend).env.items():
+        monkeypatch.setenv(name, value)
+    return engine_named(backend)
+
+
+@pytest.fixture
+def start_box(tmp_path, backend, engine):
     boxes = []
     with asyncio.Runner() as runner:
 
-        def start(egress=None, private=(), **spec):
-            folder = tmp_path / "boxes" / str(len(boxes))
-            # Toolchains are remembered for each set of private folders, so this one makes them be found afresh.
-            boxes.append(box := Box(runner, folder, egress or Egress(), private=(folder, *private), **spec))
-            box.wait(box.sandbox.start())
+        def start(egress=None, image=FULL, **options):
+            kind = RemoteBox if backend == "runner" else Box
+            boxes.append(box := kind(runner.run, tmp_path / "boxes" / str(len(boxes)), egress or Egress()))
+            box.start(backend, engine.image(image) if engine else "", **options)
             return box
 
         yield start
         for box in boxes:
             box.close()
+    assert not engine or engine.containers() == []
 
 
 @pytest.fixture
 def box(start_box):
     return start_box()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    for module in ("bubblewrap", "container"):
+        monkeypatch.setattr(f"mutirao.sandbox.{module}.SECONDS_TO_KILL", 0.5)
 
 
 @pytest.fixture

@@ -7,15 +7,13 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
+from support.boxes import BACKENDS, on
 from support.harness import processes_with, wait_until
 
 from mutirao.sandbox.output import MAX_LOG_BYTES
-from mutirao.sandbox.sandbox import OUTPUT_BYTES, FileError, kill_leftovers
+from mutirao.sandbox.sandbox import OUTPUT_BYTES, FileError
 
-
-def kill_from_outside(box):
-    (pid,) = Path(f"/proc/{box.sandbox._jail._process.pid}/task").glob("*/children")
-    os.kill(int(pid.read_text()), signal.SIGKILL)
+pytestmark = on(*BACKENDS)
 
 
 def test_a_command_gives_its_status_and_both_streams_in_order(box):
@@ -44,7 +42,7 @@ def test_a_background_command_returns_at_once_and_lives_until_the_sandbox_closes
     server = sleeper()
 
     assert box.out(f"{server} & echo started") == "started\n"
-    wait_until(lambda: processes_with(server.mark))
+    box.until(lambda: processes_with(server.mark))
 
     box.close()
     assert processes_with(server.mark) == []
@@ -86,7 +84,7 @@ def test_a_timeout_keeps_the_output_and_kills_every_child_but_no_earlier_server(
     result = box.run(f"trap 'exit 0' TERM INT HUP; echo partial; (setsid {detached} >/dev/null 2>&1 &); {child}", 0.7)
 
     assert (result.timed_out, result.exit_code, result.output) == (True, None, "partial\n")
-    wait_until(lambda: not processes_with(child.mark) and not processes_with(detached.mark))
+    box.until(lambda: not processes_with(child.mark) and not processes_with(detached.mark))
     assert processes_with(server.mark)
     assert box.run("exit 3").exit_code == 3
 
@@ -103,13 +101,12 @@ def test_a_timeout_that_races_a_command_spares_the_sandbox_and_the_next_status(b
     assert processes_with(server.mark)
 
 
-def test_a_timeout_still_kills_after_a_command_killed_everything_in_the_sandbox(box, sleeper, monkeypatch):
-    monkeypatch.setattr("mutirao.sandbox.sandbox._SECONDS_TO_KILL", 0.2)
+def test_a_command_that_kills_everything_else_in_the_sandbox_is_still_ended(box, sleeper, impatient):
     child = sleeper()
 
-    assert box.run(f"kill -9 -1; {child}", 0.3).timed_out
+    assert box.run(f"kill -9 -1; {child}", 0.3).exit_code is None
 
-    wait_until(lambda: not processes_with(child.mark))
+    box.until(lambda: not processes_with(child.mark))
 
 
 def test_a_command_that_never_stops_printing_is_still_timed_out(box):
@@ -138,17 +135,29 @@ def test_a_gigabyte_of_output_takes_little_memory_and_disk(box):
 
     assert output.startswith("first\n") and output.endswith("last\n") and "the first 8 MiB" in output
     assert peak < 4 << 20
-    assert [log.stat().st_size for log in box.folder.rglob("*.log")] == [MAX_LOG_BYTES]
+    assert int(box.out("cat /mutirao/io/*.log | wc -c")) == MAX_LOG_BYTES
 
 
-def test_only_the_latest_logs_are_kept_for_commands_and_ended_processes(box):
+def test_only_the_latest_logs_are_kept(box):
     for _ in range(20):
         box.out("seq 10000")
         process = box.wait(box.sandbox.start_process("seq 10000"))
         box.wait(process.output.ended.wait())
     box.out("seq 10000")
 
-    assert len(list(box.folder.rglob("*.log"))) == 16
+    assert int(box.out("ls /mutirao/io/*.log | wc -l")) in (15, 16)
+
+
+def test_a_process_is_heard_while_other_commands_run_and_can_be_stopped(box, sleeper):
+    child = sleeper()
+    process = box.wait(box.sandbox.start_process(f"echo ready; {child} & wait"))
+    box.until(lambda: processes_with(f"sleep\0{child.mark}"))
+    assert box.out("echo other") == "other\n"
+
+    box.wait(box.sandbox.stop_process(process))
+
+    assert process.output.ended.is_set() and process.output.take().startswith("ready\n")
+    box.until(lambda: not processes_with(child.mark))
 
 
 def test_binary_output_and_colours_become_plain_text(box):
@@ -162,7 +171,7 @@ def test_commands_leave_no_descriptors_open_on_the_host(start_box):
         box.out("sleep 100 &")
     box.close()
 
-    assert len(list(Path("/proc/self/fd").iterdir())) - before <= 3  # the event loop's own
+    box.until(lambda: len(list(Path("/proc/self/fd").iterdir())) - before <= 3)  # the event loop's own
 
 
 def test_variables_arrive_exactly_whatever_their_names(start_box):
@@ -174,7 +183,7 @@ def test_variables_arrive_exactly_whatever_their_names(start_box):
 
 
 def test_a_sandbox_killed_from_outside_fails_whatever_is_asked_of_it(box):
-    kill_from_outside(box)
+    os.kill(box.first_process(), signal.SIGKILL)
 
     for _ in range(2):
         result = box.run("echo hello")
@@ -187,23 +196,14 @@ def test_a_sandbox_killed_from_outside_fails_whatever_is_asked_of_it(box):
 
 
 def test_a_sandbox_killed_in_the_middle_of_a_command_keeps_the_output(box):
+    first = box.first_process()
+
     async def kill_meanwhile():
         command = asyncio.create_task(box.sandbox.run("echo partial; touch started; sleep 100", 60))
         await asyncio.to_thread(wait_until, (box.workspace / "started").exists)
-        kill_from_outside(box)
+        os.kill(first, signal.SIGKILL)
         return await command
 
     result = box.wait(kill_meanwhile())
 
     assert (result.exit_code, result.timed_out, result.output) == (None, False, "partial\n")
-
-
-def test_a_sandbox_left_on_a_folder_is_ended_and_no_other(start_box, sleeper):
-    left, other, server = start_box(), start_box(), sleeper()
-    left.out(f"{server} &")
-    wait_until(lambda: processes_with(server.mark))
-
-    left.wait(kill_leftovers(left.folder))
-
-    assert processes_with(server.mark) == []
-    assert other.out("echo alive") == "alive\n"

@@ -2,10 +2,12 @@ import json
 import socket
 
 import pytest
+from support.boxes import BACKENDS, on
 
 from mutirao.core.egress import Egress
 from mutirao.core.permissions import Permissions
 
+pytestmark = on(*BACKENDS)
 CURL = "curl -sS --noproxy ''"
 
 

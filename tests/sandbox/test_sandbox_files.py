@@ -1,6 +1,9 @@
 import pytest
+from support.boxes import BACKENDS, on
 
 from mutirao.sandbox.sandbox import FileError
+
+pytestmark = on(*BACKENDS)
 
 
 def read(box, path, limit=1 << 20):

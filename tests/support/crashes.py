@@ -10,8 +10,8 @@ import sqlalchemy
 
 from mutirao.agent.provider import ProviderConversation
 from mutirao.repo import git, trees
-from mutirao.sandbox import bubblewrap
-from mutirao.sandbox.sandbox import Sandbox
+from mutirao.sandbox import jail
+from mutirao.sandbox.bubblewrap import BubblewrapSandbox
 
 # CI sets this to try every crash point and more examples. A plain test run takes a sample.
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
@@ -64,8 +64,8 @@ class Tripwire:
             setattr(owner, attribute, wrapper)
 
         around(ProviderConversation, "ask", lambda *_: "a model call")
-        around(Sandbox, "start", lambda *_: "a sandbox's start")
-        around(Sandbox, "run", lambda *_: "a command")
+        around(BubblewrapSandbox, "start", lambda *_: "a sandbox's start")
+        around(BubblewrapSandbox, "run", lambda *_: "a command")
         around(git.Git, "__call__", lambda _, verb, *rest: verb in _WRITING_GIT and f"git {verb}")
         around(trees, "execute", lambda command: f"the host's {command[0]}")
 
@@ -94,5 +94,5 @@ def leave_little_room():
 
 
 def let_sandboxes_survive():
-    original = bubblewrap._arguments
-    bubblewrap._arguments = lambda *given: [word for word in original(*given) if word != "--die-with-parent"]
+    original = jail._arguments
+    jail._arguments = lambda *given: [word for word in original(*given) if word != "--die-with-parent"]

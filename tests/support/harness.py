@@ -133,6 +133,7 @@ class Mutirao:
         self.env = {name: os.environ[name] for name in inherited if name in os.environ} | {
             "MUTIRAO_HOME": str(self.home),
             "MUTIRAO_MODEL": MODEL,
+            "MUTIRAO_SANDBOX": "bubblewrap",  # or a new project would take this machine's own engine
             "OPENAI_BASE_URL": f"{model.origin}/v1",
             "OPENAI_API_KEY": "key-of-the-test",
             "GIT_CONFIG_GLOBAL": os.devnull,

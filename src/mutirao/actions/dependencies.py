@@ -77,7 +77,7 @@ async def _without_base(run: Run, base: Base, commit: str, gated: str) -> Tree |
 
 
 def _tree(run: Run, base: Base, *key: str) -> Tree:
-    return Tree(run.folder.prepared / "-".join((base.dependencies, *key)), Mirror(run.folder.mirror))
+    return sandboxes.tree_at(run.project, run.folder.prepared / "-".join((base.dependencies, *key)))
 
 
 async def _prepare(run: Run, base: Base, result: Tree, commit: str, earlier: Tree | None, hosts: list[str]) -> None:
@@ -135,8 +135,7 @@ async def _drafting(result: Tree, commit: str, earlier: Tree | None) -> AsyncIte
     try:
         await draft.create(commit, head=commit, branch="main", dependencies=earlier)
         yield draft
-        with suppress(OSError):  # another run prepared the same meanwhile
-            draft.folder.rename(result.folder)
+        await draft.become(result)
     finally:
         await draft.remove()
 

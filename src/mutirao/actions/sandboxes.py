@@ -6,15 +6,16 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from mutirao.actions.network import Network
-from mutirao.core.errors import Failed
+from mutirao.core.errors import Failed, RunnerAway
 from mutirao.core.text import clip, listing
+from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import Tree
 from mutirao.repo.upstream import is_url
-from mutirao.sandbox.bubblewrap import Spec
+from mutirao.sandbox import backends
 from mutirao.sandbox.proxy import Proxy
-from mutirao.sandbox.sandbox import Result, Sandbox
+from mutirao.sandbox.sandbox import Result, Sandbox, Spec
 from mutirao.store import containers
-from mutirao.store.rows import Container
+from mutirao.store.rows import Container, Project
 from mutirao.store.runs import Run
 
 
@@ -35,22 +36,38 @@ class CommandFailed(Failed):
 def require_container(run: Run) -> None:
     with run.db.read() as tx:
         if not containers.is_running(tx, run.project.id):
-            raise NoContainer
+            registered = tx.find(Container, run.project.id)
+            raise RunnerAway if registered and registered.state == "running" else NoContainer
+
+
+def tree_at(project: Project, folder: Path) -> Tree:
+    mirror = Mirror(folder.parent.parent / "mirror.git")
+    if project.settings.on_runner:
+        from mutirao.runner.remote import RemoteTree
+
+        return RemoteTree(folder, mirror)
+    return Tree(folder, mirror)
 
 
 async def start(tree: Tree, network: Network, env: dict[str, str]) -> Sandbox:
     run = network.run
     require_container(run)
     with run.db.read() as tx:
-        resources = tx.get(Container, run.project.id).resources
+        container = tx.get(Container, run.project.id)
     spec = Spec(
         folder=tree.folder,
         git_objects=tree.mirror.path / "objects",
         private=(run.db.home.root, *([] if is_url(run.project.source) else [Path(run.project.source)])),
         env=env,
-        resources=resources,
+        resources=container.resources,
     )
-    sandbox = Sandbox(spec, Proxy(network.egress, network.log, network.unreachable.add))
+    proxy = Proxy(network.egress, network.log, network.unreachable.add)
+    if run.project.settings.on_runner:
+        from mutirao.runner.remote import RemoteSandbox
+
+        sandbox: Sandbox = RemoteSandbox(spec, proxy)
+    else:
+        sandbox = backends.make(container.backend, spec, proxy, backends.broker_of(run.db))
     await sandbox.start()
     return sandbox
 

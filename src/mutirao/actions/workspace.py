@@ -11,8 +11,6 @@ from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.errors import Failed, MutiraoError
 from mutirao.core.journal import STEP
-from mutirao.repo.mirror import Mirror
-from mutirao.repo.trees import Tree
 from mutirao.sandbox.sandbox import Result, Sandbox
 from mutirao.store.rows import Base
 from mutirao.store.runs import Fenced, Run
@@ -32,7 +30,7 @@ class Checkout:
 class Workspace:
     def __init__(self, run: Run, checkout: Checkout) -> None:
         self.run, self.checkout, self.base = run, checkout, checkout.base
-        self.tree = Tree(run.folder.trees / checkout.name, Mirror(run.folder.mirror))
+        self.tree = sandboxes.tree_at(run.project, run.folder.trees / checkout.name)
         self.network = Network(run)
         self._sandbox: Sandbox | None = None
         self._warming: asyncio.Task[None] | None = None

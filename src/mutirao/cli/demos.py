@@ -10,13 +10,14 @@ from mutirao.agent.scripted import load_script
 from mutirao.cli import conversation, render, session
 from mutirao.cli.prompts import confirm, is_interactive
 from mutirao.cli.terminal import Terminal
+from mutirao.core.images import Backend
 from mutirao.service import decisions, delivery, demo, founding, previews
 from mutirao.service.app import App
 from mutirao.store.rows import Approval
 
 
-async def show(app: App, name: str) -> int:
-    out, request, script = Terminal(), await demo.stage(app, name), load_script(name)
+async def show(app: App, name: str, sandbox: Backend | None, image: str | None) -> int:
+    out, request, script = Terminal(), await demo.stage(app, name, sandbox, image), load_script(name)
 
     async def stand_in(app: App, out: Terminal, approval: Approval) -> None:
         render.approval(out, approval)

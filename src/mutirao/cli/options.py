@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,7 +20,9 @@ def open_app() -> "App":
     from mutirao.service.app import App
     from mutirao.store.home import Home
 
-    return App(Home.from_environment())
+    app = App(Home.from_environment())
+    app.tell = Terminal(stderr=True).line
+    return app
 
 
 def dollars(value: float | None) -> float | None:
@@ -80,3 +83,7 @@ def text_or_input(text: str | None) -> str | None:
     from mutirao.service.app import MAX_TEXT_BYTES, decode_input
 
     return decode_input(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)) if text == "-" else text
+
+
+Sandbox = Annotated[Literal["bubblewrap", "docker", "podman"] | None, typer.Option(help="What confines the agents.")]
+Image = Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="For Docker or Podman, with a fixed tag.")]

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -46,10 +46,8 @@ def run(
     permissions: options.Permissions = None,
     parallel: options.Parallel = None,
     base: options.Base = None,
-    sandbox: Annotated[
-        Literal["bubblewrap", "docker", "podman"], typer.Option(help="Only bubblewrap works so far.")
-    ] = "bubblewrap",
-    image: Annotated[str | None, typer.Option(help="Not used by bubblewrap.")] = None,
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
     max_steps: options.MaxSteps = None,
     budget: options.Budget = None,
     json: options.Json = False,
@@ -63,8 +61,6 @@ def run(
         raise UsageError(
             'Say what to do, with one of: mutirao run "Make parse() accept empty input", or --backlog FILE.'
         )
-    if sandbox != "bubblewrap":
-        raise UsageError(f"This version has no {sandbox} back end. Use --sandbox bubblewrap.")
     changes = Changes.read(
         setup=setup,
         check=check,
@@ -75,6 +71,8 @@ def run(
         policy=policy,
         permissions=permissions,
         parallel=parallel,
+        sandbox=sandbox,
+        image=image,
     )
     request = intake.Request(
         text=options.text_or_input(task),
@@ -83,7 +81,6 @@ def run(
         models=options.models(app := options.open_app(), repo, model, role_model),
         changes=changes,
         base=base,
-        image=image,
         max_steps=max_steps,
         budget_usd=options.dollars(budget),
     )
@@ -99,7 +96,11 @@ def work(json: options.Json = False) -> None:
 
 
 @commands.command()
-def demo(name: Annotated[str, typer.Argument(metavar="[task|backlog|idea]")] = "task") -> None:
+def demo(
+    name: Annotated[str, typer.Argument(metavar="[task|backlog|idea]")] = "task",
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
+) -> None:
     """Watch a scripted model drive the real sandbox and gates. It needs no key and no network."""
     from contextlib import ExitStack
     from tempfile import TemporaryDirectory
@@ -112,5 +113,10 @@ def demo(name: Annotated[str, typer.Argument(metavar="[task|backlog|idea]")] = "
         if os.environ.get("MUTIRAO_HOME"):
             app = options.open_app()
         else:
-            app = App(Home(root=Path(stack.enter_context(TemporaryDirectory(prefix="mutirao-demo-")))))
-        session.execute(demos.show(app, name))
+            app = App(
+                Home(
+                    root=Path(stack.enter_context(TemporaryDirectory(prefix="mutirao-demo-"))).resolve(),
+                    sandbox=Home.from_environment().sandbox,
+                )
+            )
+        session.execute(demos.show(app, name, sandbox, image))

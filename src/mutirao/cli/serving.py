@@ -1,19 +1,25 @@
-"""Keeping the web app up."""
+"""The commands that stay up: the web app, the broker and a runner."""
 
+import asyncio
 import html
 import os
 import webbrowser
+from contextlib import closing
+from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Thread
 
 from mutirao.cli import session
 from mutirao.cli.terminal import Terminal
+from mutirao.core.errors import UsageError
+from mutirao.core.images import Backend, check_image
 from mutirao.service import accounts
 from mutirao.service.app import App
-from mutirao.web.server import serving
 
 
 async def up(app: App, host: str, port: int, url: str | None, *, browser: bool) -> int:
+    from mutirao.web.server import serving
+
     out = Terminal()
     with session.if_interrupted("Stopped. Nothing is lost: `mutirao up` goes on from here."):
         async with serving(app, host, port, url) as (site, failure):
@@ -30,4 +36,34 @@ async def up(app: App, host: str, port: int, url: str | None, *, browser: bool) 
                 if browser and (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
                     Thread(target=webbrowser.open, args=(f"file://{page.name}",), daemon=True).start()
                 await failure
+    return 1
+
+
+async def broker(app: App, path: Path) -> int:
+    from mutirao.sandbox import backends, broker_socket
+
+    session.log_to_file(app)
+    with closing(await broker_socket.serve(backends.local_broker(app.db), path)):
+        Terminal().line(f"The broker is listening on {path}. Ctrl-C stops it, and its containers.")
+        await asyncio.Event().wait()
+    return 1
+
+
+async def runner(
+    app: App, server: str, project: str, folder: str, backend: Backend | None, image: str, allowed: list[str]
+) -> int:
+    from mutirao.repo.upstream import Local, locate
+    from mutirao.runner import client
+    from mutirao.runner.bench import Choices
+
+    if not (token := os.environ.get("MUTIRAO_TOKEN", "").strip()) or not token.isascii() or not token.isprintable():
+        raise UsageError("Set MUTIRAO_TOKEN to an API token, which the web app's Account page makes.")
+    if image:
+        check_image(image)
+    if not isinstance(clone := await locate(folder), Local):
+        raise UsageError("--folder is a clone on this machine, not a URL.")
+    choices = Choices(
+        clone=Path(clone.source), backend=backend or app.home.sandbox, image=image, local_targets=frozenset(allowed)
+    )
+    await client.serve(app.home, server, token, project, choices, Terminal().line)
     return 1

@@ -26,13 +26,18 @@ def config(
     policy: options.Policy = None,
     permissions: options.Permissions = None,
     parallel: options.Parallel = None,
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
+    runner: Annotated[
+        bool | None, typer.Option("--runner/--no-runner", help="Run its sandboxes on a runner alone.")
+    ] = None,
     base: options.Base = None,
 ) -> None:
     """Show or change what a project remembers, adopting its repository if it is new."""
     import asyncio
 
     from mutirao.cli import render
-    from mutirao.service import projects
+    from mutirao.service import containers, projects
 
     changes = projects.Changes.read(
         setup=setup,
@@ -45,9 +50,14 @@ def config(
         policy=policy,
         permissions=permissions,
         parallel=parallel,
+        sandbox=sandbox,
+        image=image,
+        on_runner=runner,
     )
     app, out = options.open_app(), Terminal()
     head = asyncio.run(projects.read_head(repo or ".", base))
+    if image:
+        changes = asyncio.run(containers.settle_backend(app, head.upstream.source, changes))
     project = projects.adopt(app, head.upstream.source, changes)
     survey, settings = asyncio.run(projects.survey(app, project, head)), project.settings
     out.spans((project.name, "bold"), f"  {project.source}")
@@ -60,6 +70,9 @@ def config(
         out.field("env", f"{name}={value}")
     for name in settings.setup_secrets:
         out.field("secret", f"{name}, for setup on the base only")
+    out.field("mode", project.mode)
+    if settings.sandbox and not settings.on_runner:
+        out.field("sandbox", f"{settings.sandbox} {settings.image}".strip())
     out.field("timeout", f"{settings.command_timeout} s")
     out.field("parallel", str(settings.parallel))
     out.field("policy", f"{settings.policy}, with the rules in {app.home.folder(project.id).permissions_file}")
@@ -73,25 +86,26 @@ def container(
     """Show, start or stop the environment that a project's sandboxes come from."""
     import asyncio
 
-    from mutirao.actions.containers import observe
     from mutirao.service import containers
     from mutirao.service.app import find_project
 
     app, out = options.open_app(), Terminal()
     with app.db.read() as tx:
         project = find_project(tx, repo)
-    observed = asyncio.run(observe())
     if action == "start":
-        containers.start(app, project, observed)
+        asyncio.run(containers.start_by_hand(app, project))
     elif action != "status":
-        containers.end(app, project, action)
-    registered = containers.registered(app, project)
-    out.table(
-        [
-            [("registered", "dim"), f"{registered.state} ({registered.backend})" if registered else "nothing"],
-            [("observed", "dim"), observed.summary],
-        ]
+        asyncio.run(containers.end(app, project, action))
+    with app.db.read() as tx:
+        project = find_project(tx, project.id)
+    registered, observed = containers.registered(app, project), asyncio.run(containers.observed(app, project))
+    state = (
+        f"{registered.state} ({registered.backend}{registered.image and ', ' + registered.image})"
+        if registered
+        else "nothing"
     )
+    rows = {"mode": project.mode, "registered": state, "observed": " ".join([observed.summary, *observed.notes])}
+    out.table([[(label, "dim"), text] for label, text in rows.items()])
     if action == "start" and not app.home.nudge():
         out.line("No engine is running: start one with `mutirao work`.")
 
@@ -143,3 +157,30 @@ def restore(file: Path) -> None:
 
     asyncio.run(backups.restore(app := options.open_app(), file))
     Terminal().line(f"Restored into {app.home.root}. Go on with `mutirao work`.")
+
+
+@commands.command()
+def broker(
+    socket: Annotated[Path, typer.Option(envvar="MUTIRAO_BROKER", metavar="PATH", help="Where to listen.")],
+) -> None:
+    """Hold the container engine's socket for a server that shares this home."""
+    from mutirao.cli import serving, session
+
+    session.execute(serving.broker(options.open_app(), socket))
+
+
+@commands.command()
+def runner(
+    server: Annotated[str, typer.Option(metavar="URL", help="The address of `mutirao up`.")],
+    project: Annotated[str, typer.Option(metavar="NAME", help="Needed if you own several in runner mode.")] = "",
+    folder: Annotated[str, typer.Option(metavar="PATH", help="Your clone of the project.")] = ".",
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="HOST:PORT", help="A local address that the project's rules may open.")
+    ] = None,
+) -> None:
+    """Run a project's sandboxes on this machine. It takes an API token from MUTIRAO_TOKEN."""
+    from mutirao.cli import serving, session
+
+    session.execute(serving.runner(options.open_app(), server, project, folder, sandbox, image or "", allow or []))

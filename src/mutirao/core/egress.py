@@ -20,6 +20,7 @@ class Egress:
     permissions: Permissions = field(default_factory=Permissions)
     hosts: frozenset[str] = frozenset()  # as host:port
     any_name: bool = False  # only for setup on the base commit
+    local_targets: frozenset[str] | None = None  # on a runner, the only addresses that the owner's list can open
 
     def judge_name(self, host: str, port: int) -> Decision:
         """Asked before resolving, since a DNS query would already carry data out."""
@@ -49,6 +50,8 @@ class Egress:
         return not (local or address in _METADATA) or self._listed(f"{host}:{port}")
 
     def _listed(self, target: str) -> bool:
+        if self.local_targets is not None and target not in self.local_targets:
+            return False
         return any(_bare(pattern).tokens == (target,) for pattern in self.permissions.of("allow", "network"))
 
     def _unless_asking(self, target: str, allowed: Decision) -> Decision:

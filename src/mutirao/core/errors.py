@@ -39,3 +39,9 @@ class Failed(MutiraoError):
     def __init__(self, origin: Origin, reason: str, advice: str) -> None:
         super().__init__(f"{reason} {advice}")
         self.failure = Failure(origin, reason, advice)
+
+
+class RunnerAway(Failed):
+    def __init__(self) -> None:
+        advice = "Connect it with `mutirao runner`. Only the process of `mutirao up` reaches it, so use the web app."
+        super().__init__("infra", "The project's runner is not connected.", advice)

@@ -54,8 +54,15 @@ class ContainerProvisioning(Event, name="container.provisioning"):
     backend: str
 
 
+class ContainerPulling(Event, name="container.pulling"):
+    image: str
+    progress: str
+
+
 class ContainerRunning(Event, name="container.running"):
     backend: str
+    image: str = ""
+    notes: tuple[str, ...] = ()
 
 
 class ContainerStopped(Event, name="container.stopped"):
@@ -68,6 +75,14 @@ class ContainerRemoved(Event, name="container.removed"):
 
 class ContainerFailed(Failing, name="container.failed"):
     pass
+
+
+class RunnerConnected(Event, name="runner.connected"):
+    runner: str
+
+
+class RunnerDisconnected(Event, name="runner.disconnected"):
+    runner: str
 
 
 class BaseReady(Event, name="base.ready"):

@@ -8,6 +8,7 @@ from typing import Literal
 from mutirao.core import shell
 from mutirao.core.actions import MINIMUM_ROLE, Action, Decision, Role, Verdict, has_role
 from mutirao.core.flow import DECISIONS
+from mutirao.core.images import unfamiliar_registry
 from mutirao.core.permissions import Pattern, Permissions
 from mutirao.core.shell import Command, Script, program
 
@@ -61,7 +62,7 @@ def decide(action: Action, context: Context) -> Decision:
     """A deny at any stage wins. Otherwise the last stage with an opinion decides."""
     script = _parts(action)
     decision = Decision("ask", "no rule covers this action")
-    for stage in (_minimum_role, _default, _autonomy, _permissions, _ceilings):
+    for stage in (_minimum_role, _default, _autonomy, _registry, _permissions, _ceilings):
         if opinion := stage(action, script, context):
             if opinion.verdict == "deny":
                 return opinion
@@ -113,6 +114,11 @@ def _autonomy(action: Action, script: Script, context: Context) -> Decision | No
     if rule is None or (manual and rule.seeded and rule.verdict == "allow"):
         rule = wildcard
     return Decision(rule.verdict, f"autonomy: {rule.action_type} is set to {rule.verdict}") if rule else None
+
+
+def _registry(action: Action, script: Script, context: Context) -> Decision | None:
+    registry = unfamiliar_registry(action.details.get("image", "")) if "pull" in action.details else None
+    return Decision("ask", f"the image comes from {registry}") if registry and context.by_agent else None
 
 
 def _permissions(action: Action, script: Script, context: Context) -> Decision | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from mutirao.core import names
+from mutirao.core.images import Backend
 from mutirao.core.policy import Profile
 
 
@@ -30,6 +31,9 @@ class ProjectSettings:
     env: dict[str, str] = field(default_factory=dict)
     setup_secrets: tuple[str, ...] = ()  # names of the engine's variables; their values are never stored
     command_timeout: int = 1800  # for setup and check
+    sandbox: Backend | None = None  # settled when the project is first given work
+    image: str = ""
+    on_runner: bool = False
     policy: Profile = "sandboxed"
     parallel: int = 4
     daily_usd: float = 50.0

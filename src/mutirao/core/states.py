@@ -1,6 +1,5 @@
 """The states of tasks, runs and containers, and the moves between them."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +17,7 @@ RunState = Literal["ready", "running", "waiting", "done"]
 # What a waiting run waits for. "colleague" is another run of the same work; a timer ends by itself.
 Wait = Literal[
     "approval", "question", "budget", "provider", "stop", "resume", "timer", "colleague", "dependency",
-    "plan", "container", "message",
+    "plan", "container", "message", "runner",
 ]  # fmt: skip
 # A developer's change, or a lead's branch.
 TaskKind = Literal["code", "documents", "infrastructure"]
@@ -37,13 +36,6 @@ _CONTAINER_MOVES: dict[ContainerState | None, tuple[ContainerState, ...]] = {
 def check_container_move(current: ContainerState | None, target: ContainerState) -> None:
     if target not in _CONTAINER_MOVES[current]:
         raise UsageError(f"The container is {current or 'not registered'}, so it cannot become {target}.")
-
-
-def check_image(image: str) -> None:
-    """An image must be pinned, or two gates could judge one commit in different environments."""
-    found = re.fullmatch(r"[a-z0-9][\w./:-]*?(?::(\w[\w.-]*))?(@sha256:[0-9a-f]{64})?", image)
-    if not found or not (found[2] or found[1] not in (None, "latest")):
-        raise UsageError(f"The image {image!r} needs a digest, or a tag other than `latest`.")
 
 
 @dataclass(frozen=True)

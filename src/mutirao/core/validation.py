@@ -9,7 +9,7 @@ from mutirao.core import artifacts as art
 from mutirao.core import forms
 from mutirao.core.backlog.tickets import normal
 from mutirao.core.errors import UsageError
-from mutirao.core.states import check_image
+from mutirao.core.images import check_image
 from mutirao.core.text import bullets, clip, listing, one_line
 
 _ID = re.compile(r"\w[\w./-]{0,39}")

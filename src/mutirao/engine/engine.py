@@ -14,7 +14,7 @@ from mutirao.engine import readiness
 from mutirao.engine.recovery import recover
 from mutirao.engine.tidying import tidy
 from mutirao.sandbox import limits
-from mutirao.store import runs
+from mutirao.store import containers, runs
 from mutirao.store.rows import RunRow
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
@@ -59,6 +59,10 @@ class Engine:
         loop.add_reader(bell, answer_bell)
         self.db.on_wake = self._wake.set
         limits.sweep()
+        with self.db.write() as tx:  # an earlier engine may have had no way to reach their runner
+            for row in tx.select(RunRow, run_table.c.state == "waiting", run_table.c.waiting_for == "runner"):
+                if containers.is_running(tx, row.project_id):
+                    runs.wake(tx, row)
         tidying, tidied_at = asyncio.create_task(tidy(self.db)), time.monotonic()
         try:
             while self._fault is None:

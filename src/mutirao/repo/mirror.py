@@ -54,6 +54,14 @@ class Mirror:
     async def keep(self, name: str, commit: str) -> None:
         await self.git("update-ref", f"refs/mutirao/{name}", commit)
 
+    async def known(self, names: Sequence[str]) -> list[str]:
+        return await known_objects(self.git, names)
+
+    async def pack(self, wanted: Sequence[str], known: Sequence[str]) -> bytes:
+        """The objects that `wanted` has and `known` lacks."""
+        revisions = "".join(f"{name}\n" for name in (*wanted, *(f"^{name}" for name in known)))
+        return (await self.git("pack-objects", "--revs", "--stdout", "--quiet", stdin=revisions.encode())).stdout
+
     async def entries(self, commit: str) -> dict[str, TreeEntry]:
         lines = (await self.git("ls-tree", "-r", "-z", commit)).paths
         rows = (line.split("\t", 1) for line in lines)
@@ -192,6 +200,11 @@ class Mirror:
             raise Failed("infra", f"git could not merge: {result.complaint}.", "Mutirão needs git 2.38 or later.")
         tree, *conflicts = result.paths
         return Merge(tree, list(map(_storable, dict.fromkeys(conflicts))))
+
+
+async def known_objects(git: Git, names: Sequence[str]) -> list[str]:
+    found = await git("cat-file", "--batch-check=%(objectname)", stdin="".join(f"{name}\n" for name in names).encode())
+    return [line for line in found.text.splitlines() if " " not in line]
 
 
 class ChangeTooLarge(Failed):

@@ -12,20 +12,23 @@ import re
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from mutirao.core.errors import Failed, Origin
 from mutirao.core.text import decode
 from mutirao.repo.git import Git, execute
 from mutirao.repo.mirror import EMPTY_TREE, SUBMODULE, Mirror
-from mutirao.sandbox.bubblewrap import GIT_OBJECTS, WORKSPACE
-from mutirao.sandbox.sandbox import kill_leftovers
+from mutirao.sandbox.backends import kill_leftovers
+from mutirao.sandbox.sandbox import GIT_OBJECTS, WORKSPACE
 
 NEVER_COMMITTED = """node_modules/ .venv/ /venv/ __pycache__/ *.pyc *.egg-info/ .pytest_cache/ .mypy_cache/
     .ruff_cache/ .hypothesis/ .tox/ .nox/ .nyc_output/ .coverage .DS_Store .mutirao-draft""".split()  # noqa: SIM905
+_CLONING = "-c" if sys.platform == "darwin" else "--reflink=auto"
 _AGENT_CONFIG = """[core]
     repositoryformatversion = 0
     checkStat = minimal
@@ -53,6 +56,11 @@ class Setup:
     read: Sequence[str] = ()  # the tracked files that it opened
 
 
+def draft_name() -> str:
+    """It names its process, so that an engine can remove it once that has gone."""
+    return f"draft-{os.getpid()}-{secrets.token_hex(4)}"
+
+
 class Tree:
     def __init__(self, folder: Path, mirror: Mirror) -> None:
         self.folder, self.mirror = folder, mirror
@@ -61,8 +69,13 @@ class Tree:
     def exists(self) -> bool:
         return self.workspace.is_dir()
 
-    def draft(self) -> "Tree":
-        return Tree(self.folder.with_name(f"draft-{os.getpid()}-{secrets.token_hex(4)}"), self.mirror)
+    def draft(self) -> Self:
+        return type(self)(self.folder.with_name(draft_name()), self.mirror)
+
+    async def become(self, other: "Tree") -> None:
+        """Take its name, unless it exists: another run may have prepared the same meanwhile."""
+        with suppress(OSError):
+            self.folder.rename(other.folder)
 
     @property
     def setup(self) -> Setup:
@@ -87,7 +100,7 @@ class Tree:
         try:
             draft.folder.parent.mkdir(parents=True, exist_ok=True)
             if dependencies:
-                await _host("cp", "-a", "--reflink=auto", dependencies.folder, draft.folder)
+                await _host("cp", "-a", _CLONING, dependencies.folder, draft.folder)
             for name in ("workspace", "home", "tmp"):
                 (draft.folder / name).mkdir(parents=True, exist_ok=True)
             # Git goes last because it, unlike cp, never writes through a symlink that is in its way.

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from mutirao.core.errors import Failed, UsageError
 from mutirao.repo.git import Git
-from mutirao.repo.mirror import Mirror
+from mutirao.repo.mirror import Mirror, known_objects
 from mutirao.store.home import absolute
 
 _URL = re.compile(r"(https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:")
@@ -171,10 +171,8 @@ class Local:
 
     async def _receive(self, mirror: Mirror, commit: str, built_on: Sequence[str]) -> None:
         """Copy what the commit adds, and move no ref. A fetch would first read every branch that a backlog has made."""
-        found = await self._git("cat-file", "--batch-check=^%(objectname)", stdin="\n".join(built_on).encode())
-        revisions = [commit, *(line for line in found.text.splitlines() if line.startswith("^")), ""]
-        pack = await mirror.git("pack-objects", "--revs", "--stdout", "--quiet", stdin="\n".join(revisions).encode())
-        await self._git("unpack-objects", "-q", stdin=pack.stdout)
+        pack = await mirror.pack([commit], await known_objects(self._git, built_on))
+        await self._git("unpack-objects", "-q", stdin=pack)
 
     async def _checkout_of(self, branch: str) -> str | None:
         folder = None

@@ -1,199 +1,186 @@
-"""Starting and ending the confined shell that a sandbox's commands run under."""
+"""A sandbox under bubblewrap.
+
+The host writes each command as a script, with a pipe for its output, into a folder that the sandbox
+sees read-only. So nothing that the host opens can have been replaced from inside.
+"""
 
 import asyncio
-import json
 import os
+import secrets
 import shutil
-import signal
 import socket
-import subprocess
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
 from pathlib import Path
-from shlex import quote
 
 from mutirao.core.errors import Failed
-from mutirao.core.states import Resources
-from mutirao.core.text import decode, one_line
-from mutirao.sandbox import limits
-from mutirao.sandbox.toolchains import Toolchains, discover
-
-NAME = "bubblewrap"
-WORKSPACE = "/workspace"
-HOME = "/home/agent"
-CHANNEL = "/mutirao/io"
-GIT_OBJECTS = "/mutirao/objects"
-PROXY_PORT = 3128
-
-_GENERATED = {
-    "passwd": f"root:x:0:0::/root:/bin/false\nagent:x:1000:1000:Agent:{HOME}:/bin/sh\n",
-    "group": "root:x:0:\nagent:x:1000:\n",
-    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-}
-# A socket belongs to the network it was made in. This makes one there and hands it to the host.
-_HAND_OVER_SOCKET = (
-    "from _socket import *; import sys; s = socket(int(sys.argv[1])); "
-    "socket(fileno=1).sendmsg([b'!'], [(SOL_SOCKET, SCM_RIGHTS, s.fileno().to_bytes(4, sys.byteorder))])"
-)
-_MEND = (
-    "It needs unprivileged user namespaces: set `sysctl kernel.unprivileged_userns_clone=1`, or on Ubuntu 24.04 "
-    "and later give bwrap an AppArmor profile (the `apparmor-profiles` package has `bwrap-userns-restrict`)."
+from mutirao.sandbox import shell
+from mutirao.sandbox.jail import Jail
+from mutirao.sandbox.output import PipedOutput
+from mutirao.sandbox.proxy import Proxy
+from mutirao.sandbox.sandbox import (
+    CHANNEL,
+    KEPT_LOGS,
+    OUTPUT_BYTES,
+    SECONDS_TO_KILL,
+    Process,
+    Result,
+    Sandbox,
+    Spec,
+    Stream,
+    loopback,
 )
 
-
-@dataclass(frozen=True, kw_only=True)
-class Spec:
-    folder: Path  # holds `workspace`, `home` and `tmp`, the only places that a sandbox can write to
-    git_objects: Path | None = None
-    private: tuple[Path, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-    resources: Resources = field(default_factory=Resources)
-
-
-@lru_cache(maxsize=32)
-def toolchains(private: tuple[Path, ...]) -> Toolchains:
-    return discover(os.environ, private)
+# Commands run in the foreground, since `&` would make them ignore SIGINT; a second shell does the killing.
+_SUPERVISOR = f"""
+exec 2>/dev/null
+export PATH=/usr/bin:/bin
+{shell.FUNCTIONS}
+run() {{
+    (become $1 $2) >{CHANNEL}/$1.out 2>&1
+    echo $?
+}}
+while read -r number; do kill_marked "$number"; done <{CHANNEL}/kill >/dev/null &
+"""
 
 
-class Jail:
-    """A `sh` that is process 1 of its own namespaces, so that killing it kills everything inside."""
+def is_installed() -> bool:
+    return shutil.which("bwrap") is not None
 
-    def __init__(self, spec: Spec, runtime: Path) -> None:
-        self._runtime = runtime
-        self.toolchains = toolchains(spec.private)
-        for name, content in _GENERATED.items():
-            (runtime / name).write_text(content)
-        (runtime / "stub").write_text("#!/bin/sh\n")
-        (runtime / "stub").chmod(0o755)
-        command = [_executable(), *_arguments(spec, runtime, self.toolchains)]
-        self.limits = limits.impose(runtime.name, spec.resources)
-        self.socket, inside = socket.socketpair()
-        with inside, (runtime / "stderr").open("wb") as stderr, (runtime / "info").open("wb") as info:
-            self._process = subprocess.Popen(
-                [*self.limits.launcher, *command, "--info-fd", str(info.fileno()), "/bin/sh", "-s"],
-                stdin=inside.fileno(),
-                stdout=inside.fileno(),
-                stderr=stderr,
-                pass_fds=[info.fileno()],
-                env=limits.launcher_environment(),
-                start_new_session=True,  # Ctrl-C is for the engine, which then stops things in order
-            )
-        self.socket.setblocking(False)
 
-    async def listener(self) -> socket.socket:
-        """Wait until the sandbox is up, and take the socket on which its proxy will listen."""
-        if listener := await self.socket_inside(socket.AF_INET):
-            listener.bind(("127.0.0.1", PROXY_PORT))
-            listener.listen(256)
-            return listener
-        cause = one_line(decode((self._runtime / "stderr").read_bytes()), 300) or "it said nothing"
-        denied = any(word in cause for word in ("namespace", "uid map", "not permitted", "RTM_NEWADDR"))
-        raise Failed(
-            "infra", f"bubblewrap could not start a sandbox ({cause}).", _MEND if denied else "Run `mutirao doctor`."
-        )
+class BubblewrapSandbox(Sandbox):
+    def __init__(self, spec: Spec, proxy: Proxy) -> None:
+        super().__init__(spec)
+        self._proxy = proxy
+        self._runtime = spec.folder / "run" / secrets.token_hex(4)
+        self._io = self._runtime / "io"
+        self._jail: Jail | None = None
+        self._killer: int | None = None
+        self._number = 0
+        self._outputs: list[PipedOutput] = []
+        self._logs: list[Path] = []
 
-    async def socket_inside(self, family: socket.AddressFamily) -> socket.socket | None:
-        with suppress(OSError):
-            python = f"{quote(str(self.toolchains.python))} -I -S -c {quote(_HAND_OVER_SOCKET)}"
-            self.socket.sendall(f"{python} {family.value} || exit\n".encode())
-            await asyncio.wait_for(_readable(self.socket.fileno()), 30)
-            if descriptors := socket.recv_fds(self.socket, 1, 1)[1]:
-                return socket.socket(fileno=descriptors[0])
+    async def start(self) -> None:
+        try:
+            self._io.mkdir(parents=True)
+            os.mkfifo(self._io / "kill")
+            self._killer = os.open(self._io / "kill", os.O_RDWR | os.O_NONBLOCK)
+            jail = self._jail = Jail(self.spec, self._runtime)
+            await self._proxy.serve(await jail.listener())
+            script = _SUPERVISOR + shell.exports(":".join(jail.toolchains.path), jail.toolchains.env, self.spec.env)
+            if jail.limits.applied.get("pids") == "a resource limit":
+                script += f"ulimit $__processes {self.spec.resources.processes}\n"
+            self.limits = jail.limits.applied
+            self.alive = await self._ask(script + "echo 0") == 0
+            if not self.alive:
+                raise Failed("infra", "The sandbox stopped as it started.", "Run `mutirao doctor`, and check --env.")
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        self.alive = False
+        self._proxy.close()
+        for output in self._outputs:
+            output.close()
+        if self._killer is not None:
+            os.close(self._killer)
+        jail, self._jail, self._killer = self._jail, None, None
+        if jail:
+            await jail.kill()
+        shutil.rmtree(self._runtime, ignore_errors=True)
+
+    async def run(self, command: str, timeout: float, *, keep: int = OUTPUT_BYTES) -> Result:
+        if not self.alive:
+            return Result(None, "")
+        number, output = self._stage(command, keep)
+        timed_out = False
+        try:
+            async with asyncio.timeout(timeout):
+                status = await self._ask(f"run {number}")
+        except TimeoutError:
+            timed_out, status = True, None
+            await self._kill_foreground(number)
+        output.drain()
+        data, text = output.data, shell.in_own_name(output.take(), number)
+        output.ignore_the_rest()
+        self._unstage(number)
+        if status is None and not timed_out:
+            await self.close()
+        return Result(status, text, timed_out, data)
+
+    async def start_process(self, command: str) -> Process | None:
+        if not self.alive:
+            return None
+        number, output = self._stage(shell.in_background(command), OUTPUT_BYTES)
+        if await self._ask(f"run {number} $__setsid") is None:  # setsid forks, and so returns, when run by itself
+            await self.close()
+            return None
+        self.processes[number] = Process(number, command, output)
+        return self.processes[number]
+
+    async def stop_process(self, process: Process) -> None:
+        await self._ask(f"kill_marked {process.id}; echo 0")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.output.ended.wait(), 2)
+
+    async def offer(self, content: bytes) -> None:
+        (self._io / "content").write_bytes(content)
+
+    async def connect(self, port: int, family: socket.AddressFamily) -> Stream:
+        inside = await self._jail.socket_inside(family) if self._jail else None
+        if inside is None:
+            raise ConnectionRefusedError
+        with inside:
+            inside.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(inside, (loopback(family), port))
+            return await asyncio.open_connection(sock=inside.dup())
+
+    def _stage(self, script: str, keep: int) -> tuple[int, PipedOutput]:
+        number = self._number = self._number + 1
+        (self._io / f"{number}.sh").write_bytes(script.encode())
+        output = PipedOutput(self._io / f"{number}.out", keep, self._io / f"{number}.log", f"{CHANNEL}/{number}.log")
+        self._logs += [other.log for other in self._outputs if other.ended.is_set() and other.log]
+        self._outputs = [*(other for other in self._outputs if not other.ended.is_set()), output]
+        while len(self._logs) >= KEPT_LOGS:
+            self._logs.pop(0).unlink(missing_ok=True)
+        return number, output
+
+    def _unstage(self, number: int) -> None:
+        for suffix in ("sh", "out"):
+            (self._io / f"{number}.{suffix}").unlink(missing_ok=True)
+
+    async def _ask(self, line: str) -> int | None:
+        """Have the supervisor run a line, and return the status that it prints; None if it has died."""
+        if self._jail is None:
+            return None
+        loop = asyncio.get_running_loop()
+        with suppress(OSError, ValueError):
+            await loop.sock_sendall(self._jail.socket, f"{line}\n".encode())
+            return int(await loop.sock_recv(self._jail.socket, 64))
+        self.alive = False
         return None
 
-    async def kill(self) -> None:
-        self.socket.close()
-        await kill_sandbox(self._runtime)
-        self._process.kill()
-        self._process.wait()
-        for _ in range(200):  # the kernel lets go of a group a moment after its last process has ended
-            self.limits.release()
-            if not any(group.exists() for group in self.limits.groups):
-                break
-            await asyncio.sleep(0.005)
-
-
-async def kill_sandbox(runtime: Path) -> None:
-    """End the sandbox that `runtime` describes, whoever started it, and wait until all of it has gone."""
-    with suppress(OSError, ValueError, KeyError):
-        info = json.loads((runtime / "info").read_bytes())
-        handle = os.pidfd_open(info["child-pid"])
+    async def _kill_foreground(self, number: int) -> None:
+        idle = asyncio.create_task(self._sweep(number))
         try:
-            # Process ids get reused. Only our sandbox has this very folder mounted as its channel.
-            if Path(f"/proc/{info['child-pid']}/root{CHANNEL}").samefile(runtime / "io"):
-                signal.pidfd_send_signal(handle, signal.SIGKILL)
-                await _readable(handle)
+            async with asyncio.timeout(SECONDS_TO_KILL):
+                while not idle.done() and self._killer is not None:  # again, as the command may not have begun yet
+                    os.write(self._killer, f"{number}\n".encode())
+                    await asyncio.wait([idle], timeout=0.1)
+                await idle
+        except OSError:  # a timeout too
+            idle.cancel()
+            await asyncio.gather(idle, return_exceptions=True)
+            await self.close()  # the kill that nothing survives
         finally:
-            os.close(handle)
+            idle.cancel()
 
-
-async def _readable(descriptor: int) -> None:
-    ready, loop = asyncio.Event(), asyncio.get_running_loop()
-    loop.add_reader(descriptor, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(descriptor)
-
-
-def _executable() -> str:
-    if found := shutil.which("bwrap"):
-        return found
-    raise Failed(
-        "infra",
-        "bubblewrap is not installed, and agents run nowhere else.",
-        "Install it (`sudo apt install bubblewrap` or `sudo dnf install bubblewrap`; it needs Linux).",
-    )
-
-
-@cache
-def _can_forbid_nesting(executable: str) -> bool:
-    """Since 0.8, and only where bwrap is not setuid."""
-    usage = subprocess.run([executable, "--help"], capture_output=True).stdout
-    return b"--disable-userns" in usage and not Path(executable).stat().st_mode & 0o4000
-
-
-@lru_cache(maxsize=96)
-def _toolchains_under(target: str, private: tuple[Path, ...]) -> dict[str, bool]:
-    """The entries of `target` that lead to a toolchain, and whether each is the toolchain itself."""
-    inside = [mount.relative_to(target).parts for mount in toolchains(private).mounts if Path(target) in mount.parents]
-    return {parts[0]: len(parts) == 1 for parts in sorted(inside, reverse=True)}
-
-
-@lru_cache(maxsize=32)
-def _toolchain_mounts(private: tuple[Path, ...]) -> list[str]:
-    host, arguments = toolchains(private), []
-    for mount in sorted({*host.mounts, *host.masks}):  # outermost first, as either kind can hold the other
-        if mount in host.masks:
-            arguments += ["--tmpfs", str(mount)]
-        elif mount.is_symlink() and any(map(mount.resolve().is_relative_to, host.mounts)):
-            arguments += ["--symlink", str(mount.resolve()), str(mount)]
-        else:
-            arguments += ["--ro-bind", str(mount), str(mount)]
-    return [*arguments, *(word for mask in host.masks for word in ("--remount-ro", str(mask)))]
-
-
-def _arguments(spec: Spec, runtime: Path, host: Toolchains) -> list[str]:
-    arguments = ["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"]
-    arguments += ["--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL", "--clearenv"]
-    arguments += ["--disable-userns"] if _can_forbid_nesting(_executable()) else []
-    arguments += ["--proc", "/proc", "--dev", "/dev", "--dir", "/var", "--symlink", "/tmp", "/var/tmp"]
-    for name, target in (("tmp", "/tmp"), ("home", HOME), ("workspace", WORKSPACE)):
-        arguments += ["--bind", str(spec.folder / name), target]
-        # A toolchain may live under such a path on the host. Its mount point must not lie where an agent could
-        # swap a folder for a link, which bwrap would follow.
-        for top, is_mount in _toolchains_under(target, spec.private).items():
-            if (spec.folder / name / top).is_symlink():
-                (spec.folder / name / top).unlink()
-            arguments += [] if is_mount else ["--tmpfs", f"{target}/{top}"]
-    arguments += _toolchain_mounts(spec.private)
-    for program in host.stubs:
-        arguments += ["--ro-bind", str(runtime / "stub"), str(program)]
-    for name in _GENERATED:
-        arguments += ["--ro-bind", str(runtime / name), f"/etc/{name}"]
-    if spec.git_objects:
-        arguments += ["--ro-bind", str(spec.git_objects), GIT_OBJECTS]
-    return [*arguments, "--ro-bind", str(runtime / "io"), CHANNEL, "--remount-ro", "/", "--chdir", "/"]
+    async def _sweep(self, number: int) -> None:
+        """Kill what a command left. Its status may have been read and lost, so read up to a mark instead."""
+        if self._jail is None:
+            return
+        loop, channel, answer = asyncio.get_running_loop(), self._jail.socket, b""
+        await loop.sock_sendall(channel, f"kill_marked {number}; printf .\n".encode())
+        while b"." not in answer:
+            if not (answer := await loop.sock_recv(channel, 64)):
+                raise ConnectionResetError

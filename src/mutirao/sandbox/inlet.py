@@ -60,14 +60,7 @@ class Inlet:
                 if self._port not in self._found and (family := (await listening(self._sandbox)).get(self._port)):
                     self._found = {self._port: family}
                 port = self._port if self._port in self._found else min(self._found)
-                inside = await self._sandbox.socket_inside(self._found[port])
-            if inside is None:
-                return
-            with inside:
-                inside.setblocking(False)
-                address = "127.0.0.1" if inside.family == socket.AF_INET else "::1"
-                await asyncio.get_running_loop().sock_connect(inside, (address, port))
-                from_app, to_app = await asyncio.open_connection(sock=inside.dup())
+                from_app, to_app = await self._sandbox.connect(port, self._found[port])
             with closing(to_app):
                 to_app.write(head)
                 await asyncio.gather(pump(reader, to_app), pump(from_app, writer))

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -68,7 +69,7 @@ def _kernel() -> tuple[int, ...]:
 def _own_cgroups() -> dict[str, Path]:
     """This process's version 1 control groups, where it may make children."""
     found = {}
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
+    for line in Path("/proc/self/cgroup").read_text().splitlines() if sys.platform == "linux" else ():
         _, controllers, path = line.split(":", 2)
         for controller in {"cpu", "memory", "pids"}.intersection(controllers.split(",")):
             if os.access(folder := _CGROUPS / controller / path.lstrip("/"), os.W_OK):

@@ -15,15 +15,12 @@ _PIPE_READS = 17  # enough to empty a pipe of the largest size that a process ca
 class Output:
     """Holds the head and the tail. What lies between goes to a log, up to a limit, and then nowhere."""
 
-    def __init__(self, fifo: Path, log: Path, log_inside: str, keep: int) -> None:
+    def __init__(self, keep: int, log: Path | None = None, log_inside: str = "") -> None:
         self._log_path, self._log_inside, self._keep = log, log_inside, keep
         self._log: BinaryIO | None = None
         self._logged = 0
         self._head, self._tail, self._size = bytearray(), bytearray(), 0
         self.ended = asyncio.Event()  # every process that could write to it has gone
-        os.mkfifo(fifo)
-        self._pipe = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
-        asyncio.get_running_loop().add_reader(self._pipe, self._read)
 
     @property
     def data(self) -> bytes | None:
@@ -34,20 +31,15 @@ class Output:
     def log(self) -> Path | None:
         return self._log_path if self._log else None
 
-    def drain(self) -> None:
-        for _ in range(_PIPE_READS):
-            if self.ended.is_set() or not self._read():
-                return
-
     def take(self) -> str:
         """The text since it was last taken."""
-        self.drain()
         if (data := self.data) is not None:
             text = decode(data)
         else:
             whole = "all" if self._logged < MAX_LOG_BYTES else f"the first {MAX_LOG_BYTES >> 20} MiB"
             left_out = self._size - self._keep
-            gap = f"\n[... {left_out:,} bytes left out; {whole} of the output is in {self._log_inside} ...]\n"
+            where = f"; {whole} of the output is in {self._log_inside}" if self._log else ""
+            gap = f"\n[... {left_out:,} bytes left out{where} ...]\n"
             text = decode(bytes(self._head)) + gap + decode(bytes(self._tail))
         self._head, self._tail, self._size = bytearray(), bytearray(), 0
         return without_colours(text)
@@ -58,24 +50,14 @@ class Output:
         self._close_log()
 
     def close(self) -> None:
-        if not self.ended.is_set():
-            self.ended.set()
-            asyncio.get_running_loop().remove_reader(self._pipe)
-            os.close(self._pipe)
-            self._close_log()
+        self.ended.set()
+        self._close_log()
 
     def _close_log(self) -> None:
         if self._log:
             self._log.close()
 
-    def _read(self) -> bool:
-        try:
-            chunk = os.read(self._pipe, 1 << 16)
-        except BlockingIOError:
-            return False
-        if not chunk:
-            self.close()
-            return False
+    def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._logged < MAX_LOG_BYTES and (self._log or self._size > self._keep):
             self._spill(chunk)
@@ -83,11 +65,48 @@ class Output:
         self._head += chunk[:room]
         self._tail += chunk[room:]
         del self._tail[: max(0, len(self._head) + len(self._tail) - self._keep)]
-        return True
 
     def _spill(self, chunk: bytes) -> None:
+        if self._log_path is None:
+            return
         with suppress(OSError):  # on a full disk the head and tail still serve
             if self._log is None:
                 self._log = self._log_path.open("wb", buffering=0)
                 chunk = bytes(self._head + self._tail) + chunk
             self._logged += self._log.write(chunk[: MAX_LOG_BYTES - self._logged])
+
+
+class PipedOutput(Output):
+    """Read from a named pipe on the host."""
+
+    def __init__(self, fifo: Path, keep: int, log: Path, log_inside: str) -> None:
+        super().__init__(keep, log, log_inside)
+        os.mkfifo(fifo)
+        self._pipe = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
+        asyncio.get_running_loop().add_reader(self._pipe, self._read)
+
+    def drain(self) -> None:
+        for _ in range(_PIPE_READS):
+            if self.ended.is_set() or not self._read():
+                return
+
+    def take(self) -> str:
+        self.drain()
+        return super().take()
+
+    def close(self) -> None:
+        if not self.ended.is_set():
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            os.close(self._pipe)
+        super().close()
+
+    def _read(self) -> bool:
+        try:
+            chunk = os.read(self._pipe, 1 << 16)
+        except BlockingIOError:
+            return False
+        if chunk:
+            self.feed(chunk)
+        else:
+            self.close()
+        return bool(chunk)

@@ -21,13 +21,13 @@ class Proxy:
         log: Callable[[str, Decision], None],
         unreachable: Callable[[str], None] = lambda target: None,
     ) -> None:
-        self._egress, self._log, self._unreachable = egress, log, unreachable
+        self.egress, self.log, self.unreachable = egress, log, unreachable
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
 
     async def serve(self, listener: socket.socket) -> None:
         """`listener` was made inside the sandbox, so only that sandbox can connect to it."""
-        self._server = await asyncio.start_server(self._accept, sock=listener)
+        self._server = await asyncio.start_server(self.accept, sock=listener)
 
     def close(self) -> None:
         if self._server:
@@ -35,7 +35,7 @@ class Proxy:
         for connection in self._connections:
             connection.cancel()
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._connections) >= MAX_CONNECTIONS:
             _refuse(writer, "503 Too many connections from this sandbox")
             writer.close()
@@ -51,7 +51,7 @@ class Proxy:
                 upstream = await self._connect(host, port, writer)
             except OSError as error:
                 if error.errno != socket.EAI_NONAME:  # a name that does not exist is a mistake, not an outage
-                    self._unreachable(f"{host}:{port}")
+                    self.unreachable(f"{host}:{port}")
                 raise
             if upstream:
                 try:
@@ -74,7 +74,7 @@ class Proxy:
     async def _connect(
         self, host: str, port: int, client: asyncio.StreamWriter
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
-        egress, addresses = self._egress(), []
+        egress, addresses = self.egress(), []
         decision = egress.judge_name(host, port)
         try:
             if decision.verdict == "allow":
@@ -84,7 +84,7 @@ class Proxy:
                 if not addresses:
                     decision = Decision("deny", "the name resolves to a loopback or link-local address")
         finally:
-            self._log(f"{host}:{port}", decision)
+            self.log(f"{host}:{port}", decision)
         if not addresses:
             _refuse(client, f"403 Mutirao refused {host}:{port}", decision.rule)
             return None

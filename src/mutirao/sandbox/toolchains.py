@@ -38,14 +38,23 @@ class Toolchains:
     python: Path  # the engine's own interpreter, which is always in view
 
 
+def plain_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """A URL with a password in it is a credential, and those never reach an agent."""
+    return {name: environ[name] for name in _PLAIN_VARIABLES.split() if "@" not in environ.get(name, "@")}
+
+
+def trust_files(environ: Mapping[str, str]) -> dict[str, Path]:
+    paths = {name: Path(environ.get(name, "")) for name in _TRUST_VARIABLES.split()}
+    return {name: path for name, path in paths.items() if path.is_absolute() and path.is_file()}
+
+
 def discover(environ: Mapping[str, str], private: Iterable[Path]) -> Toolchains:
     """`private` names the folders that must stay out of sight wherever they are."""
     home = Path(environ.get("HOME") or "/nonexistent").resolve()
     private = [folder.resolve() for folder in private]
     python = Path(sys.executable).resolve()
     mounts = [*_SYSTEM, *(found for name in _ETC.split() for found in Path("/etc").glob(name))]
-    # A URL with a password in it is a credential, and those never reach an agent.
-    env = {name: environ[name] for name in _PLAIN_VARIABLES.split() if "@" not in environ.get(name, "@")}
+    env = plain_variables(environ)
     path: list[str] = []
     # As in /usr/home/me. The "home" of a service account can be a folder of the system's programs.
     home_is_masked = home.is_dir() and _inside(home.parent, _SYSTEM) and str(home) not in _SYSTEM_PATH

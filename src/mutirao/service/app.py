@@ -1,6 +1,6 @@
 """Who is asking, of which home, and how they name things."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -24,6 +24,7 @@ MAX_TEXT_BYTES = 1_000_000
 class App:
     def __init__(self, home: Home, person: str = LOCAL_OWNER) -> None:
         self.home, self.person = home, person
+        self.tell: Callable[[str], None] = lambda line: None  # of a wait that comes before there is work to follow
 
     @cached_property
     def db(self) -> Database:

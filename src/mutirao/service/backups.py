@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.states import FINISHED
 from mutirao.repo.git import execute
-from mutirao.sandbox.sandbox import kill_leftovers
+from mutirao.sandbox.backends import kill_leftovers
 from mutirao.service.app import App
 from mutirao.store.database import Database
 from mutirao.store.home import Home
 from mutirao.store.rows import Project, Task
 from mutirao.store.tables import tasks
-from mutirao.team.team import developer_tree
+from mutirao.team.team import tree_name
 
 _A_DAY = 24 * 3600
 
@@ -48,7 +48,7 @@ async def _contents(home: Home, copy: Home) -> list[Path]:
     with closing(Database(copy)) as db, db.read() as tx:
         folders = {project.id: home.folder(project.id) for project in tx.select(Project)}
         unfinished = tx.select(Task, tasks.c.state.not_in(FINISHED))
-    trees = [developer_tree(folders[task.project_id], task).folder for task in unfinished]
+    trees = [folders[task.project_id].trees / tree_name(task.id, task.start) for task in unfinished]
     for tree in trees:
         await kill_leftovers(tree)
     stores = [path for folder in folders.values() for path in (folder.permissions_file, folder.mirror)]

@@ -1,15 +1,16 @@
 """Checking that this machine can do the work."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from mutirao.actions.containers import observe
+from mutirao.actions.containers import try_bubblewrap
 from mutirao.agent.model import Models
 from mutirao.core.changes import FileChange
 from mutirao.core.errors import MutiraoError
 from mutirao.core.states import Resources
 from mutirao.repo.git import MINIMUM_VERSION, execute
+from mutirao.sandbox import backends
 from mutirao.service.app import App
 from mutirao.team import scanning
 from mutirao.team.secrets import SecretScanner
@@ -34,7 +35,7 @@ class Diagnosis:
 
 
 async def examine(app: App, model: str | None) -> list[Diagnosis]:
-    return [await _git(), *await _sandbox(), await _scanners(), _database(app), _model(app, model)]
+    return [await _git(), *await _backends(app), await _scanners(), _database(app), _model(app, model)]
 
 
 async def _git() -> Diagnosis:
@@ -47,8 +48,21 @@ async def _git() -> Diagnosis:
     return Diagnosis("git", "ok", version)
 
 
+async def _backends(app: App) -> list[Diagnosis]:
+    """One of the two is enough."""
+    found = await _sandbox()
+    try:
+        engine = await backends.broker_for(app.home).engine()
+    except MutiraoError as error:
+        return [*found, Diagnosis("broker", "fault", str(error))]
+    if engine is None:
+        return [*found, Diagnosis("engine", "note", "Neither Docker nor Podman answers, so no image can be used.")]
+    found = [replace(one, state="note") if one.state == "fault" else one for one in found]
+    return [*found, Diagnosis("engine", "ok", f"{engine} answers")]
+
+
 async def _sandbox() -> list[Diagnosis]:
-    observed, wanted = await observe(), Resources()
+    observed, wanted = await try_bubblewrap(), Resources()
     if observed.fault:
         return [Diagnosis("sandbox", "fault", str(observed.fault))]
     amounts = {

@@ -56,15 +56,13 @@ async def found(app: App, models: Models, request: intake.Request, *, new_branch
             _check_turn(tx, source)
     if not head:
         _check_folder(Path(source), app.home.root.resolve())
-    observed = await intake.check_means(models, request)
+    changes = await intake.check_means(app, models, source, request, is_new=not head)
 
-    project = projects.adopt(app, source, request.changes)
-    if head:
-        survey = await projects.survey(app, project, head)
-        containers.start(app, project, observed)  # the leads read the code in a sandbox
-    else:
-        survey = await _first_commit(app, project)
+    project = projects.adopt(app, source, changes)
+    survey = await (projects.survey(app, project, head) if head else _first_commit(app, project))
     notes = list(survey.notes)
+    if head:  # the leads read the code in a sandbox
+        notes += await containers.start(app, project, survey.kind, proven=True)
     if head and isinstance(head.upstream, Local) and await head.upstream.is_dirty():
         notes.append("Your uncommitted changes are left alone, and agents do not see them.")
     with app.db.write() as tx:

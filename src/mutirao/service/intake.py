@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mutirao.actions.containers import Observation, observe
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
 from mutirao.core.project import ModelChoice
-from mutirao.core.states import FINISHED, check_image
+from mutirao.core.states import FINISHED
 from mutirao.repo.upstream import Local
 from mutirao.service import containers, importing, projects
 from mutirao.service.app import App, checked_text
@@ -27,7 +26,6 @@ class Request:
     models: ModelChoice
     changes: projects.Changes
     base: str | None = None
-    image: str | None = None
     max_steps: int | None = None
     budget_usd: float | None = None
 
@@ -48,17 +46,12 @@ class Accepted:
 async def submit(app: App, models: Models, request: Request) -> Accepted:
     """Everything is checked before anything is written."""
     text = None if request.backlog else checked_text(request.text or "", "task")
-    if request.image:
-        check_image(request.image)
     head = await projects.read_head(request.repo, request.base)
     backlog = importing.read_backlog(app, request.backlog, head.upstream.source) if request.backlog else None
-    observed = await check_means(models, request)
-    project = projects.adopt(app, head.upstream.source, request.changes)
+    changes = await check_means(app, models, head.upstream.source, request)
+    project = projects.adopt(app, head.upstream.source, changes)
     survey = await projects.survey(app, project, head)
-    containers.start(app, project, observed)
-    notes = list(survey.notes)
-    if request.image:
-        notes.append(f"bubblewrap uses the host's toolchains, so the image {request.image} is not used.")
+    notes = [*survey.notes, *await containers.start(app, project, survey.kind, proven=True)]
     if isinstance(head.upstream, Local) and await head.upstream.is_dirty():
         notes.append("Your uncommitted changes are left alone, and agents do not see them.")
 
@@ -90,13 +83,13 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
     )
 
 
-async def check_means(models: Models, request: Request) -> Observation:
-    """That each model can be loaded and a sandbox can be had."""
+async def check_means(
+    app: App, models: Models, source: str, request: Request, *, is_new: bool = False
+) -> projects.Changes:
+    """That each model can be loaded, and which back end gives the sandboxes."""
     for name in (request.models.default, *request.models.by_role.values()):
         models.get(name)
-    if (observed := await observe()).fault:
-        raise observed.fault
-    return observed
+    return await containers.settle_backend(app, source, request.changes, is_new=is_new)
 
 
 def open_session(tx: Transaction, app: App, project: Project, request: Request, session_id: str) -> Session:

@@ -15,12 +15,13 @@ from mutirao.core.actions import Action
 from mutirao.core.errors import Failed, MutiraoError, UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.text import clip
+from mutirao.repo.trees import draft_name
 from mutirao.sandbox.inlet import Inlet, listening
 from mutirao.sandbox.sandbox import Process, Sandbox
 from mutirao.service import projects
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import ideas
-from mutirao.store.rows import Base, Project, RunRow, Session, new_id
+from mutirao.store.rows import Base, Project, RunRow, Session
 from mutirao.store.runs import Run
 
 APP_PORT = 8000
@@ -43,6 +44,8 @@ async def preview(
     It answers to the name `host` alone.
     """
     project, checkout = await _checkout(app, task, repo)
+    if project.settings.on_runner:
+        raise UsageError("A project on a runner has no preview. Check the task's branch out there instead.")
     if not (command := start or project.settings.start):
         raise UsageError(
             "The project has no start command. Approve its plan, pass --start CMD, or set one in its settings."
@@ -51,6 +54,7 @@ async def preview(
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise UsageError(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener:
         workspace = Workspace(_run(app, project, checkout.base), checkout)
         try:
@@ -75,9 +79,7 @@ async def _checkout(app: App, name: str | None, repo: str | None) -> tuple[Proje
     base = base or (await projects.survey(app, project, await projects.read_head(project.source, branch))).base
     commit, start = (task.commit or "", task.start) if task else (base.commit, base.commit)
     # Named as a draft, so that an engine removes it if this process dies.
-    return project, Checkout(
-        name=f"draft-{os.getpid()}-{new_id()}", base=base, commit=commit, start=start, throwaway=True
-    )
+    return project, Checkout(name=draft_name(), base=base, commit=commit, start=start, throwaway=True)
 
 
 def _run(app: App, project: Project, base: Base) -> Run:

@@ -10,15 +10,19 @@ from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.actions import Action, ActionType, Verdict
 from mutirao.core.errors import UsageError
+from mutirao.core.images import Backend, check_image
 from mutirao.core.permissions import Pattern, Permissions
 from mutirao.core.project import ProjectSettings
 from mutirao.core.text import listing, storable
 from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
+from mutirao.repo.trees import draft_name
 from mutirao.service.app import App, find_project
-from mutirao.store.home import read_permissions
-from mutirao.store.rows import AutonomyRule, Member, Project, new_id
-from mutirao.store.tables import autonomy, projects
+from mutirao.store import containers
+from mutirao.store.home import ProjectFolder, read_permissions
+from mutirao.store.rows import AutonomyRule, Base, Container, Member, Project, Task, new_id
+from mutirao.store.tables import autonomy, projects, tasks
+from mutirao.store.tables import bases as base_table
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import bases
 
@@ -32,6 +36,7 @@ class Changes:
     settings: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str | None] = field(default_factory=dict)  # None removes a variable
     permissions: Permissions | None = None
+    backend: Backend | None = None  # as the server settled it, which takes no owner
 
     @staticmethod
     def read(*, env: list[str] | None = None, permissions: Path | None = None, **given: Any) -> "Changes":
@@ -39,6 +44,8 @@ class Changes:
         variables = {
             name: value if equals else None for name, equals, value in (item.partition("=") for item in env or [])
         }
+        if settings.get("image"):
+            check_image(settings["image"])
         if "setup_secrets" in settings:
             settings["setup_secrets"] = tuple(filter(None, settings["setup_secrets"]))
         if any(storable(text) != text for text in (*map(str, settings.values()), *(env or []))):
@@ -89,7 +96,10 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
         project = next(iter(tx.select(Project, projects.c.source == source)), None) or _create(tx, app, source)
         folder = app.home.folder(project.id)
         actor = app.require(tx, project.id, "developer")
+        if changes.backend and project.settings.sandbox is None and "sandbox" not in changes.settings:
+            project = tx.update(project, settings=replace(project.settings, sandbox=changes.backend))
         settings = changes.apply(project.settings)
+        settings = replace(settings, sandbox=changes.backend or settings.sandbox)
         changed = [name for name, value in vars(settings).items() if value != getattr(project.settings, name)]
         if changes.permissions is None:
             folder.permissions()  # a file that was edited by hand must be refused now, not in the night
@@ -98,6 +108,12 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
         app.require(tx, project.id, "owner")
         if settings.parallel > project.settings.parallel:
             app.perform(tx, project.id, Action("raise_parallelism", str(settings.parallel)))
+        if {"sandbox", "image", "on_runner"} & {*changed}:
+            _check_idle(tx, project, moving="on_runner" in changed)
+        if {"sandbox", "image"} & {*changed} and not settings.on_runner:  # this machine pulls it, with its own logins
+            app.require_owner_of_home()
+        if "on_runner" in changed:
+            _forget_container(tx, actor, folder)
         if "setup_secrets" in changed:  # they are the engine's own variables
             app.require_owner_of_home()
         if changes.permissions is not None:
@@ -106,6 +122,24 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
         tx.emit(actor, ev.ProjectConfigured(tuple(changed)))
         tx.wakes = True
         return tx.update(project, settings=settings)
+
+
+def _check_idle(tx: Transaction, project: Project, *, moving: bool) -> None:
+    """A task's tree holds dependencies that were built where it started, and moving leaves the tree behind."""
+    states = ("in_progress", "awaiting_qa", "awaiting_secops", *(("blocked",) if moving else ()))
+    started = tasks.c.kind == "code", tasks.c.run_id.is_not(None), tasks.c.state.in_(states)
+    if busy := tx.select(Task, tasks.c.project_id == project.id, *started, limit=6):
+        names = listing(task.id for task in busy)
+        raise UsageError(f"Where its sandboxes run cannot change under {names}. Finish or close that first.")
+
+
+def _forget_container(tx: Transaction, actor: Source, folder: ProjectFolder) -> None:
+    if container := tx.find(Container, actor.project_id):
+        if container.state not in ("failed", "removed"):
+            container = containers.register(tx, actor, "removed")
+        tx.update(container, runner=None, reachable=True)
+    for place in (*folder.trees.glob("*"), *folder.prepared.glob("*")):  # an engine removes a dead process's drafts
+        place.rename(place.with_name(draft_name()))
 
 
 def _create(tx: Transaction, app: App, source: str) -> Project:
@@ -121,6 +155,15 @@ async def survey(app: App, project: Project, head: Head) -> bases.Survey:
     mirror = Mirror(app.home.folder(project.id).mirror)
     await upstream.refresh(head.upstream, mirror, head.branch, head.commit)
     return await bases.survey(mirror, project, head.commit)
+
+
+async def kind_of(app: App, project: Project) -> str:
+    """The ecosystems of the commit that it last worked from."""
+    with app.db.read() as tx:
+        latest = tx.select(Base, base_table.c.project_id == project.id, order="-used_at", limit=1)
+    if not latest:
+        return (await survey(app, project, await read_head(project.source, None))).kind
+    return (await bases.survey(Mirror(app.home.folder(project.id).mirror), project, latest[0].commit)).kind
 
 
 def set_autonomy(app: App, repo: str | None, agent: str, action_type: str, verdict: Verdict | None) -> None:

@@ -85,7 +85,14 @@ async def resume_task(app: App, task: Task, model: str | None) -> None:
         base = (await bases.survey(mirror, project, commit)).base
 
     with app.changing(task.id) as (tx, task):
-        if task.state != "blocked" and task.waiting_for in (None, "approval", "question", "dependency", "plan"):
+        if task.state != "blocked" and task.waiting_for in (
+            None,
+            "approval",
+            "question",
+            "dependency",
+            "plan",
+            "runner",
+        ):
             raise UsageError(f"{task.id} has nothing to resume: {_standing(task)}")
         if task.waiting_for == "budget" and budgets.exhausted(tx, tx.get(RunRow, task.run_id or "")):
             raise StillPaused(task.waiting_note)
@@ -124,7 +131,7 @@ def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base
 
 
 def _standing(task: Task) -> str:
-    if task.waiting_for in ("dependency", "plan"):
+    if task.waiting_for in ("dependency", "plan", "runner"):
         return task.waiting_note
     if task.waiting_for:
         return f"it waits for your decision on {task.waiting_note}. See `mutirao approvals`."

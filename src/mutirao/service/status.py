@@ -12,7 +12,7 @@ from mutirao.core.states import FINISHED, WORKING
 from mutirao.core.text import listing, one_line
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import containers, dependencies, log, messages, runs
-from mutirao.store.rows import Approval, Base, Budget, Message, Project, RunRow, Task
+from mutirao.store.rows import Approval, Base, Budget, Container, Message, Project, RunRow, Task
 from mutirao.store.tables import approvals, budgets, tasks
 from mutirao.store.tables import projects as project_table
 from mutirao.store.transaction import Transaction
@@ -96,6 +96,8 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
 def _holdup(tx: Transaction, project: Project, task: Task) -> tuple[str | None, str, Approval | None]:
     """What a task that waits for nothing of its own is held up by."""
     if not containers.is_running(tx, project.id):
+        if project.settings.on_runner and not ((container := tx.find(Container, project.id)) and container.reachable):
+            return "runner", "The project's runner is not connected.", None
         return "container", "The project's container is not running.", None
     setup = None if tx.get(Base, task.base_id).ready else runs.preparation(tx, task.base_id)
     if setup and (approval := runs.pending_approval(tx, setup.id)):
@@ -122,7 +124,11 @@ def command_for(handle: str, waiting_for: str | None, note: str, approval: Appro
         return f"mutirao approve {approval.id}" if approval.action else f"mutirao answer {approval.id} TEXT"
     if waiting_for == "budget":
         return note.split("`")[1]
-    commands = {"container": "mutirao container start", "developer": "mutirao resume dev-1"}
+    commands = {
+        "container": "mutirao container start",
+        "developer": "mutirao resume dev-1",
+        "runner": "mutirao runner --server URL",
+    }
     return commands.get(waiting_for or "", "mutirao work")
 
 

@@ -117,7 +117,7 @@ def _replay(tx: Transaction, project: Project) -> dict[str, object]:
                 case ev.MessagesDelivered():
                     for message_id in event.ids:
                         del facts[f"request {message_id}"]
-                case _ if event.type.startswith("container."):
+                case _ if event.type.startswith("container.") and not isinstance(event, ev.ContainerPulling):
                     facts["the container"] = event.type.removeprefix("container.")
     return facts | {f"the step count of {task_id}": number for task_id, number in steps.items()}
 

@@ -1,5 +1,7 @@
 """The registered state of a project's container."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
@@ -11,17 +13,14 @@ from mutirao.store.tables import containers
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
 
-_EVENTS = {
-    "provisioning": ev.ContainerProvisioning,
-    "running": ev.ContainerRunning,
-    "stopped": ev.ContainerStopped,
-    "removed": ev.ContainerRemoved,
-}
+_EVENTS = {"provisioning": ev.ContainerProvisioning, "stopped": ev.ContainerStopped, "removed": ev.ContainerRemoved}
 
 
 def running_in(project_id: sa.ColumnElement[str]) -> sa.Exists:
     """The one predicate behind both claiming a task and running a command."""
-    return sa.exists().where(containers.c.project_id == project_id, containers.c.state == "running")
+    return sa.exists().where(
+        containers.c.project_id == project_id, containers.c.state == "running", containers.c.reachable
+    )
 
 
 _IS_RUNNING = sa.select(running_in(sa.bindparam("project")))
@@ -31,17 +30,26 @@ def is_running(tx: Transaction, project_id: str) -> bool:
     return bool(tx.execute(_IS_RUNNING, {"project": project_id}).scalar())
 
 
-def register(tx: Transaction, source: Source, backend: str, change: ContainerState | Failure) -> None:
+def register(tx: Transaction, source: Source, change: ContainerState | Failure, *notes: str, **facts: Any) -> Container:
+    """`facts` are the other columns that change with the state."""
     state: ContainerState = "failed" if isinstance(change, Failure) else change
-    container = tx.find(Container, source.project_id)
-    check_container_move(container.state if container else None, state)
-    if container:
-        tx.update(container, state=state, backend=backend)
+    before = tx.find(Container, source.project_id)
+    check_container_move(before.state if before else None, state)
+    container = tx.put(
+        Container(**(vars(before) if before else {"project_id": source.project_id}) | facts | {"state": state})
+    )
+    if isinstance(change, Failure):
+        tx.emit(source, ev.ContainerFailed(**vars(change)))
+    elif state == "running":
+        tx.emit(source, ev.ContainerRunning(container.backend, container.image, notes))
+        wake_waiting(tx, source.project_id)
     else:
-        tx.insert(Container(project_id=source.project_id, state=state, backend=backend))
-    tx.emit(source, ev.ContainerFailed(**vars(change)) if isinstance(change, Failure) else _EVENTS[state](backend))
+        tx.emit(source, _EVENTS[state](container.backend))
     tx.wakes = True
-    if state == "running":
-        ours = run_table.c.project_id == source.project_id
-        for run in tx.select(RunRow, run_table.c.state == "waiting", run_table.c.waiting_for == "container", ours):
-            runs.wake(tx, run)
+    return container
+
+
+def wake_waiting(tx: Transaction, project_id: str) -> None:
+    waiting = run_table.c.state == "waiting", run_table.c.waiting_for.in_(("container", "runner"))
+    for run in tx.select(RunRow, *waiting, run_table.c.project_id == project_id):
+        runs.wake(tx, run)

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from mutirao.core.errors import UsageError
+from mutirao.core.images import Backend
 from mutirao.core.permissions import MAX_BYTES, Permissions
 
 
@@ -21,6 +22,8 @@ class Home:
     context_window: int | None = None  # tokens, for models whose window the provider library does not know
     auto_resumes: int = 1
     resume_window: float = 900
+    sandbox: Backend | None = None  # for projects that have none yet
+    pull_timeout: float = 600
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -36,6 +39,8 @@ class Home:
             context_window=_number("MUTIRAO_CONTEXT_WINDOW", 0) or None,
             auto_resumes=_number("MUTIRAO_AUTO_RESUMES", 1),
             resume_window=_number("MUTIRAO_RESUME_WINDOW", 900),
+            sandbox=_backend("MUTIRAO_SANDBOX"),
+            pull_timeout=_number("MUTIRAO_PULL_TIMEOUT", 600),
         )
 
     @property
@@ -95,6 +100,13 @@ def absolute(path: str, what: str) -> Path:
         return Path(path).expanduser().resolve()
     except RuntimeError:  # a ~ before an unknown user, or a loop of links
         raise UsageError(f"{what} is {path!r}, which leads to no folder.") from None
+
+
+def _backend(variable: str) -> Backend | None:
+    known: dict[str, Backend | None] = {"": None, **{name: name for name in get_args(Backend)}}
+    if (text := os.environ.get(variable, "").strip()) not in known:
+        raise UsageError(f"{variable} must be bubblewrap, docker or podman, not {text!r}.")
+    return known[text]
 
 
 def _number(variable: str, default: int) -> int:

@@ -11,6 +11,7 @@ from mutirao.core.actions import Action, Role, Verdict
 from mutirao.core.errors import Failure
 from mutirao.core.evidence import CheckRun, Evidence
 from mutirao.core.forms import Question
+from mutirao.core.images import Backend
 from mutirao.core.project import Consent, ModelChoice, ProjectSettings, Recipe
 from mutirao.core.states import ContainerState, Resources, RunState, TaskKind, TaskState, Wait
 from mutirao.store import tables
@@ -36,6 +37,11 @@ class Project(Row, table=tables.projects):
     settings: ProjectSettings
     stalled: str = ""  # why queued work cannot start, as last logged
     last_seq: int = 0
+
+    @property
+    def mode(self) -> Literal["container", "mounted", "runner"]:
+        """Where it lives: in the home's mirror of a URL, in a folder of the user's, or with a runner."""
+        return "runner" if self.settings.on_runner else "mounted" if self.source.startswith("/") else "container"
 
 
 class Person(Row, table=tables.people):
@@ -80,7 +86,10 @@ class Session(Row, table=tables.sessions):
 class Container(Row, table=tables.containers):
     project_id: str
     state: ContainerState
-    backend: str
+    backend: Backend
+    image: str = ""
+    runner: str | None = None  # the one that holds its trees
+    reachable: bool = True  # False while that runner is away
     resources: Resources = field(default_factory=Resources)
 
 

@@ -105,6 +105,9 @@ containers = Table(
     _key("project_id", ForeignKey("projects.id")),
     _required("state", Text),
     _required("backend", Text),
+    _required("image", Text),
+    Column("runner", Text),
+    _required("reachable", Boolean),
     _required("resources", Stored(Resources)),
 )
 

@@ -46,7 +46,7 @@ async def survey(mirror: Mirror, project: Project, commit: str) -> Survey:
         check=detected.check if settings.check is None else settings.check,
         services=settings.services,
         env=settings.env,
-        setup_secrets=() if settings.setup_is_proposed else settings.setup_secrets,
+        setup_secrets=() if settings.setup_is_proposed or settings.on_runner else settings.setup_secrets,
         timeout=settings.command_timeout,
         asks_for_hosts=settings.setup_is_proposed,
     )

@@ -63,7 +63,7 @@ async def preserve(run: Run) -> None:
         return
     with run.db.read() as tx:
         task = run.task(tx)
-    tree = developer_tree(run.folder, task)
+    tree = developer_tree(run, task)
     in_the_gates = task.evidence is not None and task.run_id != run.id
     if in_the_gates or not tree.exists():
         return

@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import NoReturn
 
+from mutirao.core import events as ev
 from mutirao.core import names
-from mutirao.core.errors import Failed, Failure, UsageError
+from mutirao.core.errors import Failed, Failure, RunnerAway, UsageError
+from mutirao.store import runs
 from mutirao.store.database import StorageError
 from mutirao.store.rows import RunRow
 from mutirao.store.runs import Fenced, Run, Suspended
@@ -40,6 +43,8 @@ async def _attempt(team: Team, run: Run) -> Failure | None:
         await _WORK[run.row.role](team, run)
     except (Suspended, Fenced, StorageError):
         raise
+    except RunnerAway as error:
+        await _wait_for_runner(team, run, error.failure)
     except Failed as error:
         return error.failure
     except UsageError as error:  # a model that this engine cannot load, or a permissions file gone bad
@@ -51,6 +56,20 @@ async def _attempt(team: Team, run: Run) -> Failure | None:
         reason = f"Mutirão itself failed: {type(error).__name__}: {error}."
         return Failure("infra", reason, f"Please report it with {team.db.home.log}, then resume.")
     return None
+
+
+async def _wait_for_runner(team: Team, run: Run, failure: Failure) -> NoReturn:
+    """A call that was in flight has no outcome, which the loop finds when the run is woken."""
+    from mutirao.runner.link import connected
+
+    await team.release(run.id)
+    with run.transaction() as tx:
+        tx.emit(run.source, ev.AgentError(failure.origin, failure.reason, "It goes on once the runner is back."))
+        if run.project.id in connected:
+            runs.move(tx, run.row, "ready")
+        else:
+            runs.park(tx, run.row, "runner", failure.reason)
+    raise Suspended
 
 
 async def keep_work(run: Run) -> None:

@@ -83,7 +83,7 @@ class Cycle:
             tx.emit(self.run.source, *events)
 
     async def _commit(self) -> ev.Committed:
-        tree = developer_tree(self.run.folder, self.task)
+        tree = developer_tree(self.run, self.task)
         if not tree.exists():
             with self.run.transaction() as tx:  # no fault of the developer's, so it costs no round
                 lifecycle.tell_developer(tx, self.task, briefs.after_lost_tree())

@@ -33,7 +33,7 @@ def _cause(tx: Transaction, project: Project) -> str:
         return ""
     waiting = f"{count(queued, 'task')} cannot start"
     if not containers.is_running(tx, project.id):
-        return f"{waiting}: the container is not running."
+        return f"{waiting}: {'no runner is connected, or ' * project.settings.on_runner}the container is not running."
     moving = runs.c.project_id == project.id, runs.c.role != names.MERGE, claims.ACTIVE
     if tx.execute(sa.select(runs.c.id).where(*moving).limit(1)).first():
         return ""

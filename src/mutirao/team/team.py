@@ -3,11 +3,11 @@
 import asyncio
 from pathlib import Path
 
+from mutirao.actions.sandboxes import tree_at
 from mutirao.actions.workspace import Checkout, Workspace
 from mutirao.agent.agent import Agent
 from mutirao.agent.model import Models
 from mutirao.core import names
-from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import Tree
 from mutirao.store.database import Database
 from mutirao.store.home import ProjectFolder
@@ -24,8 +24,8 @@ def tree_name(task_id: str, start: str) -> str:
     return f"{task_id}-{start[:12]}"
 
 
-def developer_tree(folder: ProjectFolder, task: Task) -> Tree:
-    return Tree(folder.trees / tree_name(task.id, task.start), Mirror(folder.mirror))
+def developer_tree(run: Run, task: Task) -> Tree:
+    return tree_at(run.project, run.folder.trees / tree_name(task.id, task.start))
 
 
 def trees_of(folder: ProjectFolder, run: RunRow) -> list[Path]:

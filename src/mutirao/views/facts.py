@@ -30,6 +30,7 @@ _WAITS = {
     "timer": "waits for the provider",
     "dependency": "waits for another task",
     "plan": "waits for the plan",
+    "runner": "waits for its runner",
 }
 _STEPS = {"pending": ("○", "dim"), "in_progress": ("●", ""), "done": ("✓", "green"), "dropped": ("✗", "dim strike")}
 

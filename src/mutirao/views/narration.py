@@ -11,7 +11,7 @@ KINDS: tuple[type[ev.Event], ...] = (
     *(ev.RunStarted, ev.RunWaiting, ev.Scanned, ev.TaskBlocked, ev.TaskMoved, ev.TaskReturned, ev.ToolCalled),
     *(ev.ToolResult, ev.TurnResumed, ev.CrossChecked, ev.QueueRefused, ev.Rebuilt, ev.Stalled),
     *(ev.ContainerRunning, ev.CorrectionsDelivered, ev.ExecutionActivated, ev.HandoffAccepted, ev.LeadBlocked),
-    *(ev.BranchOpened, ev.RepositoryCreated, ev.TurnEnded),
+    *(ev.ContainerFailed, ev.ContainerPulling, ev.BranchOpened, ev.RepositoryCreated, ev.TurnEnded),
 )
 
 
@@ -65,7 +65,12 @@ def narrate(event: ev.Event) -> list[Span]:
         case ev.RepositoryCreated():
             return [f"created the repository, with {listing(event.branches)}"]
         case ev.ContainerRunning():
-            return [(f"the container is running ({event.backend})", "dim")]
+            where = ", ".join(filter(None, (event.backend, event.image)))
+            return [(f"the container is running ({where})", "dim"), *((f" {note}", "yellow") for note in event.notes)]
+        case ev.ContainerPulling():
+            return [(f"pulling {event.image}: {event.progress}", "dim")]
+        case ev.ContainerFailed():
+            return [(f"the container failed: {one_line(event.reason, 300)}", "red")]
         case ev.ExecutionActivated():
             return [f"queued {count(len(event.tasks), 'task')}"]
         case ev.BranchOpened(task=str()):

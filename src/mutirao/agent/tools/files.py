@@ -19,6 +19,10 @@ _PAGE_LINES = 1000
 _PAGE_CHARACTERS = 40_000
 _MAX_MATCHES = 200
 _MAX_LINES = 5000
+_FIND = (
+    r"find {} \( -name .git -o -name node_modules -o -name .venv -o -name __pycache__ \) -prune -o -type f {} -print"
+    r" 2>/dev/null | sed 's,^\(\./\)*,,' | sort"
+)
 _GIT = "git -c core.quotePath=false"
 
 
@@ -84,9 +88,16 @@ class Search(Tool):
     context: int | None = Field(None, ge=0, le=20, description="Lines to show around each match.")
 
     async def run(self, workspace: Workspace) -> Answer:
-        scope = shlex.join(self._pathspecs())
-        command = _list_files(scope)
-        if self.pattern:
+        scope, has_git = shlex.join(self._pathspecs()), "git" not in workspace.sandbox.lacks
+        listing, everything = (
+            (_list_files(scope), _list_files(".")) if has_git else (self._find(), _FIND.format(".", ""))
+        )
+        command = listing
+        if self.pattern and not has_git:
+            flavour = "$(echo | grep -P '' >/dev/null 2>&1 && echo -P || echo -E)"
+            options = f"-snHI {flavour} -C {self.context or 0} -e {shlex.quote(self.pattern)}"
+            command = f"{listing} | tr '\\n' '\\0' | xargs -0 -r grep {options} --"
+        elif self.pattern:
             options = f"--untracked -nIP -C {self.context or 0} -e {shlex.quote(self.pattern)}"
             command = f"{_GIT} grep {options} -- {scope}"
         lines = [line for line in await _search(workspace, command) if self.context or line != "--"]
@@ -95,20 +106,31 @@ class Search(Tool):
             lines[_MAX_MATCHES:] = [f"[{more} lines. Narrow the pattern, path or glob.]"]
         if lines:
             return Answer("\n".join(lines))
-        totals = await _search(workspace, f"{_list_files(scope)} | wc -l; {_list_files('.')} | wc -l")
+        totals = await _search(workspace, f"{listing} | wc -l; {everything} | wc -l")
         if totals[-2] != "0":
             return Answer(f"No matches in {count(int(totals[-2]), 'file')}.")
         if totals[-1] != "0" or self.path not in (None, "", ".", "./", "/workspace"):
             return Answer("No files have that path or name, other than any that git ignores.")
         return Answer("The repository is empty: it has no files yet.")
 
+    def _find(self) -> str:
+        """For an image without git, which cannot say what is ignored."""
+        names = " -o ".join(f"-path {shlex.quote('*/' + glob.replace('**/', ''))}" for glob in self._globs())
+        folder = self.path or "."
+        return _FIND.format(
+            shlex.quote(folder if folder[0] == "/" else f"./{folder}"), f"\\( {names} \\)" if names else ""
+        )
+
+    def _globs(self) -> list[str]:
+        globs = [self.glob.removeprefix("/workspace/").removeprefix("./")] if self.glob else []
+        if globs and (braces := re.fullmatch(r"(.*)\{(.*,.*)\}(.*)", globs[0])):  # git knows no *.{js,ts}
+            return [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
+        return globs
+
     def _pathspecs(self) -> list[str]:
         folder = (self.path or ".").rstrip("/") or "/"
-        if not self.glob:
+        if not (globs := self._globs()):
             return [folder]
-        globs = [self.glob.removeprefix("/workspace/").removeprefix("./")]
-        if braces := re.fullmatch(r"(.*)\{(.*,.*)\}(.*)", globs[0]):  # git knows no *.{js,ts}
-            globs = [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
         name = folder.rpartition("/")[2]
         if "." in name[1:] and any(fnmatchcase(name, glob) for glob in globs):
             return [folder]  # it is itself a file of that kind
@@ -128,7 +150,7 @@ async def _search(workspace: Workspace, command: str) -> list[str]:
     lines = result.output.removesuffix("\n").replace("\r\n", "\n").split("\n") if result.output else []
     if result.exit_code is None:
         raise ToolError(f"The search failed: {'it timed out' if result.timed_out else STOPPED}.")
-    if not result.ok or (lines and lines[0].startswith("fatal: ")):
+    if not result.ok or (lines and lines[0].startswith(("fatal: ", "grep: "))):
         raise ToolError(f"The search failed: {''.join(lines[:1])}")
     return lines
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from pydantic import Field
 from mutirao.actions.network import Network
 from mutirao.actions.workspace import Workspace
 from mutirao.agent.tools.tool import Answer, Tool, ToolError
+from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.text import listing, one_line
 from mutirao.sandbox.sandbox import Result
@@ -121,7 +123,9 @@ def _answer(result: Result, timeout: float, network: Network) -> Answer:
         status = STOPPED
     else:
         status = f"exit status {result.exit_code}" + ("; killed, perhaps for memory" if result.exit_code == 137 else "")
-    return _with_hosts(f"{result.output.rstrip()}\n[{status}]".lstrip("\n"), result.ok, network)
+    answer = _with_hosts(f"{result.output.rstrip()}\n[{status}]".lstrip("\n"), result.ok, network)
+    died = ev.AgentError("infra", "The sandbox stopped in the middle of a command.", "The next one gets a new sandbox.")
+    return replace(answer, events=(died,)) if status == STOPPED else answer
 
 
 def _with_hosts(text: str, ok: bool, network: Network) -> Answer:

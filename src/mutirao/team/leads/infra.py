@@ -2,17 +2,17 @@
 
 from pydantic import Field
 
-from mutirao.actions.containers import observe, register_start
+from mutirao.actions.containers import provision, register_start
 from mutirao.actions.proposals import Denied, authorize
 from mutirao.actions.workspace import Workspace
 from mutirao.agent.tools.reports import Report
 from mutirao.agent.tools.tool import Answer, Tool, ToolError
 from mutirao.core import changes, flow, names, validation
 from mutirao.core import events as ev
-from mutirao.core.actions import Action
+from mutirao.core.actions import Action, ActionType
 from mutirao.core.artifacts import Artifacts, ProjectImage
 from mutirao.core.text import listing
-from mutirao.store import containers
+from mutirao.sandbox.broker import Environment
 from mutirao.store.rows import Container
 from mutirao.store.runs import Run
 from mutirao.team.leads.recording import known_to
@@ -78,6 +78,8 @@ class StartContainer(Tool):
 
 async def start_for_kickoff(run: Run, key: str, known: Artifacts) -> str:
     """The server's own call, made before the model's first. Return what the kickoff should say of it."""
+    if run.project.settings.on_runner:
+        return "The project runs on a runner, whose container starts when it connects."
     if not known.routes:
         return "There is no routing, so the server did not propose the container's start."
     if all(made.call != key for made in run.journal.all(ev.ToolCalled)):
@@ -106,11 +108,16 @@ async def _start(run: Run, key: str, known: Artifacts, choice: ProjectImage | No
         return earlier
     if choice is None and known.routes:
         choice = ProjectImage(0, *flow.elect_image(known.routes), names.INFRA)
-    refusal = _local_refusal(run, known, choice)
+    settings = run.project.settings
+    backend = settings.sandbox or "bubblewrap"
+    wanted = Environment(backend, "" if backend == "bubblewrap" else settings.image or (choice.image if choice else ""))
+    refusal = _local_refusal(run, known, choice, wanted)
     if not refusal:
         try:
-            action = Action("container_start", run.project.name, {"image": choice.image} if choice else {})
-            action_id = authorize(run, key, action)
+            details = {"image": choice.image} if choice else {}
+            details |= {"pull": wanted.backend} if wanted.image and wanted.image != settings.image else {}
+            kind: ActionType = "container_start_via_runner" if settings.on_runner else "container_start"
+            action_id = authorize(run, key, Action(kind, run.project.name, details))
         except Denied as denial:
             refusal = denial.reason
     if refusal:
@@ -118,23 +125,32 @@ async def _start(run: Run, key: str, known: Artifacts, choice: ProjectImage | No
         text = f"It was refused: {refusal}." + " Nothing needs doing." * needless
         run.record(attempt := ev.StartAttempted(key, needless, text))
         return attempt
-    observed = await observe()
-    unused = f" bubblewrap uses the host's toolchains, so {choice.image} serves only the Dockerfile." if choice else ""
-    text = f"It failed: {observed.fault}" if observed.fault else f"It is running.{unused}"
+    observed = await provision(run.db, run.transaction, run.source, run.project, wanted)
+    notes = list(observed.notes)
+    if choice and choice.image != wanted.image and not settings.on_runner:
+        instead = f"The person chose {wanted.image}" if wanted.image else "bubblewrap uses the host's toolchains"
+        notes.append(f"{instead}, so {choice.image} serves only the Dockerfile.")
+    text = f"It failed: {observed.fault}" if observed.fault else " ".join(["It is running.", *notes])
     attempt = ev.StartAttempted(key, not observed.fault, text)
     with run.transaction() as tx:
         if elected := choice and known.next_version(choice):
             tx.emit(run.source, elected)
-        if not containers.is_running(tx, run.project.id):  # a person may have started it meanwhile
-            register_start(tx, run.source, observed)
+        register_start(tx, run.source, observed)
         tx.emit(run.source, ev.ActionExecuted(action_id, attempt.ok), attempt)
     return attempt
 
 
-def _local_refusal(run: Run, known: Artifacts, choice: ProjectImage | None) -> str:
+def _local_refusal(run: Run, known: Artifacts, choice: ProjectImage | None, wanted: Environment) -> str:
     candidates = dict.fromkeys(route.image for route in known.routes)
     if choice and choice.image not in candidates:
         return f"{choice.image} is not one of the Architect's candidates ({listing(candidates, 50) or 'none'})"
     with run.db.read() as tx:
         container = tx.find(Container, run.project.id)
-    return f"it is already {container.state}" if container and container.state in ("running", "provisioning") else ""
+    if container and container.state == "running":
+        return "it is already running"
+    with run.db.home.lock(f"provision-{run.project.id}", wait=False) as is_free:
+        if not is_free:
+            return "it is already provisioning"
+    if run.project.settings.on_runner:
+        return "" if container and container.reachable else "no runner is connected"
+    return "" if wanted.image or wanted.backend == "bubblewrap" else "there is no candidate image"

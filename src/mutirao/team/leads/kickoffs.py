@@ -42,11 +42,14 @@ def kickoff(idea: Idea, known: art.Artifacts, handoffs: Sequence[Handoff], facts
     return "\n\n".join(sections)
 
 
-def toolchains(found: Sequence[str]) -> str:
-    return (
-        "Agents build and test under bubblewrap, with this machine's toolchains and no others, whatever the image: "
-        + ("; ".join(found) or "only a shell")
-    )
+def toolchains(found: Sequence[str] | None) -> str:
+    if found is None:
+        return (
+            "Agents build and test every module in one container, on the project's image and with no root. "
+            "So that image must have all the toolchains, and should have git."
+        )
+    named = "; ".join(found) or "only a shell"
+    return f"Agents build and test with these toolchains and no others, whatever image you name: {named}"
 
 
 def progress(tasks: Sequence[Task]) -> str:

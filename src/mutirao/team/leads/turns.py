@@ -74,7 +74,7 @@ class Turn:
         if self.lead == names.INFRA:
             facts.append(await infra.start_for_kickoff(self.run, f"server-{handoff_id}", known_to(self.run)[1]))
         if self.lead in (names.ARCHITECT, names.INFRA):
-            facts.append(kickoffs.toolchains(await toolchains()))
+            facts.append(kickoffs.toolchains(await toolchains(self.run.db, self.run.project)))
         with self.run.db.read() as tx:
             if self.lead == names.INFRA:
                 rule = tx.find(AutonomyRule, idea.project_id, self.lead, "terminal")
