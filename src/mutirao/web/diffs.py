@@ -21,6 +21,7 @@ MAX_LINES = 5000  # of all files together; the rest is in the patch
 MAX_FILES = 300
 _MAX_LINE_CHARACTERS = 2000
 _MAX_HIGHLIGHTED = 100_000
+_HEAD = re.compile(r"(?m)^diff --git .*\n(?:(?!@@ ).*\n)*")  # a file that changed its type has two
 _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
 _STYLES = {Comment: "c", Keyword: "k", String: "s", Literal: "n", Name.Function: "f", Name.Class: "f", Name.Tag: "k"}
 
@@ -44,9 +45,9 @@ class File:
 def read(patches: Sequence[tuple[str, str, bytes]]) -> list[File]:
     files, room, colours = [], MAX_LINES, _MAX_HIGHLIGHTED
     for before, path, patch in patches[:MAX_FILES]:
-        head, *body = re.split(r"(?m)^(?=@@ )", decode(patch), maxsplit=1)
-        rows = "".join(body).split("\n")[:-1]
-        notes = _notes(before, path, head)
+        text = decode(patch)
+        rows = _HEAD.sub("", text).split("\n")[:-1]
+        notes = _notes(before, path, "".join(_HEAD.findall(text)), rows)
         if len(rows) > room:
             notes.append(f"{len(rows) - room:,} more lines are only in the patch")
         shown = [_shortened(row.removesuffix("\r")) for row in rows[:room]]
@@ -61,14 +62,21 @@ def _shortened(row: str) -> str:
     return printable(row if extra <= 0 else f"{row[:_MAX_LINE_CHARACTERS]} [{extra:,} more characters]")
 
 
-def _notes(before: str, path: str, head: str) -> list[str]:
+def _notes(before: str, path: str, head: str, rows: list[str]) -> list[str]:
+    new, deleted = "\nnew file mode" in head, "\ndeleted file mode" in head
+    crlf = {row[0] for row in rows if row.endswith("\r")}  # the lines themselves do not show it
     marks = {
-        "new": "\nnew file mode" in head,
-        "deleted": "\ndeleted file mode" in head,
+        "new": new and not deleted,
+        "deleted": deleted and not new,
+        "type changed": new and deleted,
         f"was {before}": before != path,
         "binary": "\nBinary files" in head,
         "symbolic link": bool(re.search(r"(?m)^(new|index|deleted).* 120000$", head)),
+        "submodule": bool(re.search(r"(?m)^(new|index|deleted).* 160000$", head)),
         "executable": bool(re.search(r"(?m)^new (file )?mode 100755", head)),
+        "no longer executable": "\nold mode 100755" in head,
+        "adds CRLF": crlf == {"+"},
+        "removes CRLF": crlf == {"-"} and not deleted,
     }
     return [note for note, applies in marks.items() if applies]
 

@@ -1,13 +1,15 @@
 """Where the boxes and arrows of an architecture go."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 from mutirao.core import artifacts as art
+from mutirao.core.text import printable
 
 WIDTH, HEIGHT, _GAP_X, _GAP_Y, _MARGIN = 200, 96, 28, 56, 28
+_ACROSS = 4  # more in a row would be scaled down past reading
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Box:
 
     @property
     def lines(self) -> list[str]:
-        return textwrap.wrap(self.node.text, 32, max_lines=2 if self.node.subtitle else 3, placeholder="…")
+        return textwrap.wrap(printable(self.node.text), 32, max_lines=2 if self.node.subtitle else 3, placeholder="…")
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ def system(modules: Sequence[art.Module], context: art.C4Diagram | None) -> Draw
     """The module map, each module above those that it uses. With a context, that is the C4 container diagram."""
     node = {module.name: Node("module", module.name, module.technology, module.responsibility) for module in modules}
     uses = {node[module.name]: [node[use.module] for use in module.uses] for module in modules}
-    rows = _layers(uses)
-    inner = len(rows)
+    rows = _wrapped(*_layers(uses))
+    above, inner = 0, len(rows)
     if context:
         people = {Node("person", one.name, "", one.description): one.modules for one in context.people}
         outside = {Node("outside", one.name, "", one.description): one.modules for one in context.outside_systems}
@@ -51,7 +53,7 @@ def system(modules: Sequence[art.Module], context: art.C4Diagram | None) -> Draw
         for other, users in outside.items():
             for name in node.keys() & users:
                 uses[node[name]].append(other)
-        rows = [list(people), *rows, *filter(None, [list(outside)])]
+        above, rows = len(_wrapped([*people])), _wrapped([*people], *rows, [*outside])
     width = max(map(len, rows)) * (WIDTH + _GAP_X) - _GAP_X + 2 * _MARGIN
     boxes = {
         one: Box(one, (width - len(row) * (WIDTH + _GAP_X) + _GAP_X) / 2 + place * (WIDTH + _GAP_X), _top(level))
@@ -62,13 +64,19 @@ def system(modules: Sequence[art.Module], context: art.C4Diagram | None) -> Draw
         width=width,
         height=_top(len(rows)) - _GAP_Y + _MARGIN,
         boxes=list(boxes.values()),
-        arrows=[_arrow(boxes[user], boxes[used]) for user, all_used in uses.items() for used in all_used],
-        boundary=(_top(1) - 26, inner * (HEIGHT + _GAP_Y) - _GAP_Y + 44, context.system) if context else None,
+        arrows=[
+            _arrow(boxes[user], boxes[used], boxes.values()) for user, all_used in uses.items() for used in all_used
+        ],
+        boundary=(_top(above) - 26, inner * (HEIGHT + _GAP_Y) - _GAP_Y + 44, context.system) if context else None,
     )
 
 
 def _top(level: int) -> float:
-    return 8 + level * (HEIGHT + _GAP_Y)
+    return _MARGIN + level * (HEIGHT + _GAP_Y)
+
+
+def _wrapped(*rows: list[Node]) -> list[list[Node]]:
+    return [row[start : start + _ACROSS] for row in rows for start in range(0, len(row), _ACROSS)]
 
 
 def _layers(uses: Mapping[Node, Sequence[Node]]) -> list[list[Node]]:
@@ -78,14 +86,23 @@ def _layers(uses: Mapping[Node, Sequence[Node]]) -> list[list[Node]]:
     return [[node for node in uses if height[node] == level] for level in range(max(height.values()), -1, -1)]
 
 
-def _arrow(source: Box, target: Box) -> str:
+def _arrow(source: Box, target: Box, boxes: Iterable[Box]) -> str:
     x1, y1, x2, y2 = source.x + WIDTH / 2, source.y + HEIGHT, target.x + WIDTH / 2, target.y - 3
-    if y2 - y1 <= _GAP_Y:
-        x2 += max(-60, min(60, (x1 - x2) / 5))
+    between = [box.x for box in boxes if source.y < box.y < target.y]
+    if not between:
+        x2 += _lean(x1 - x2)
         return f"M{x1},{y1} C{x1},{y1 + 30} {x2},{y2 - 30} {x2},{y2}"
-    # Past the rows in between, by the gap to the right of the source.
-    lane = source.x + WIDTH + _GAP_X / 2
+    # By the nearest lane that is clear in all the rows between, or it would seem to end at a box that it passes under.
+    lanes = [x1, x2, *(x + side for x in between for side in (WIDTH + _GAP_X / 2, -_GAP_X / 2))]
+    clear = (lane for lane in lanes if not any(x - _GAP_X / 2 < lane < x + WIDTH + _GAP_X / 2 for x in between))
+    lane = min(clear, key=lambda lane: abs(lane - x1) + abs(lane - x2))
+    x1, x2 = x1 + _lean(2 * (lane - x1)), x2 + _lean(2 * (lane - x2))
     return (
-        f"M{x1 + 70},{y1} C{x1 + 70},{y1 + 30} {lane},{y1 + 20} {lane},{y1 + _GAP_Y} V{y2 - _GAP_Y} "
-        f"C{lane},{y2 - 20} {x2 + 70},{y2 - 34} {x2 + 70},{y2}"
+        f"M{x1},{y1} C{x1},{y1 + 30} {lane},{y1 + 20} {lane},{y1 + _GAP_Y} V{y2 - _GAP_Y + 3} "
+        f"C{lane},{y2 - 20} {x2},{y2 - 34} {x2},{y2}"
     )
+
+
+def _lean(distance: float) -> float:
+    """Arrows from different sides meet a box at different points."""
+    return max(-70, min(70, distance / 5))

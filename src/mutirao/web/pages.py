@@ -52,7 +52,7 @@ async def door(request: Request, site: Anyone) -> Response:
     if (name := host_name(host)) != site.host:
         tunnelled = (site.host, name) == ("localhost", "127.0.0.1")  # keep the port that the browser used
         there = f"http://{host.replace('127.0.0.1', 'localhost')}" if tunnelled else site.url
-        return RedirectResponse(there + request.url.path, 303)
+        return RedirectResponse(f"{there}{request.url.path}?{request.url.query}".removesuffix("?"), 303)
     return render(request.url.path.rpartition("/")[2], request, identify(request))
 
 
@@ -140,6 +140,7 @@ async def diff_part(request: Request, who: Viewer, task: str, commit: str = "") 
 async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = None) -> Response:
     found = who.thread(thread)
     records = threads.history(who.app, found, before, _EVENTS, transcript.KINDS)
+    playing = (agent for agent in who.site.team.playing.values() if agent.run.row.handle == found.handle)
     return render(
         "thread",
         request,
@@ -148,6 +149,8 @@ async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = 
         view=status.status(who.app, names=[found.handle], journals=False)[0] if found.task else None,
         standing=threads.standing(who.app, found),
         entries=transcript.entries(records),
+        # The stream sends a draft only when it grows, which may have been before the page had a place for it.
+        draft="".join(agent.conversation.draft() for agent in playing)[-4000:],
         earlier=records[0].seq if len(records) == _EVENTS else None,
         before=before,
     )

@@ -1,7 +1,10 @@
 """Rendering pages. Whatever a person, a model or a command wrote stays text."""
 
+import re
 import time
+from collections import Counter
 from functools import lru_cache
+from html import unescape
 from pathlib import Path
 from typing import Any
 
@@ -24,19 +27,31 @@ _MAX_MARKDOWN = 60_000
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["link", "image", "autolink", "reference"])
 _MARKDOWN.add_render_rule("th_open", lambda *_: "<th>")  # without the inline style, which the CSP forbids
 _MARKDOWN.add_render_rule("td_open", lambda *_: "<td>")
+_LANGUAGE, _TAG = re.compile(r"(?m)(```|~~~) ?\S{1,16}$"), re.compile("<[^>]*>")
 _TITLES = {stage.lead: stage.title for stage in flow.STAGES} | {
+    names.DEVELOPER: "Developer",
     names.QA: "QA",
     names.SPECIALIST: "Security QA",
     names.GATES: "Gates",
     names.WORKFLOWS: "Workflows",
+    "gate": "Gates",
+    "server": "Server",
 }
 
 
 @lru_cache(maxsize=512)
 def _markdown(source: str) -> Markup:
-    if len(source) > _MAX_MARKDOWN:
-        return Markup("<pre>{}</pre>").format(text.printable(source))
-    return Markup(text.printable(_MARKDOWN.render(text.printable(source))))  # an entity can spell a control too
+    source = text.printable(source.replace("\r\n", "\n"))
+    if len(source) <= _MAX_MARKDOWN:
+        html = _MARKDOWN.render(source)
+        # Markdown drops a row's extra cells, words after a fence and deep nesting. An agent would still read them.
+        if _letters(_LANGUAGE.sub("", source)) <= _letters(_TAG.sub("", html)):
+            return Markup(text.printable(html))  # an entity can spell a control too
+    return Markup("<pre>{}</pre>").format(source)
+
+
+def _letters(html: str) -> Counter[str]:
+    return Counter(filter(str.isalpha, unescape(html)))
 
 
 def _visible(value: object) -> object:

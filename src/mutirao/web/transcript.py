@@ -10,7 +10,7 @@ from mutirao.core.conversation import Call, Reasoning, Text
 from mutirao.core.text import Span, clip
 from mutirao.views import narration
 
-_SPOKEN = (ev.Replied, ev.Told, ev.MessageQueued, ev.QuestionAsked, ev.QuestionAnswered)
+_SPOKEN = (ev.Replied, ev.Told, ev.MessageQueued, ev.MessageCancelled, ev.QuestionAsked, ev.QuestionAnswered)
 KINDS = tuple({*narration.KINDS, *_SPOKEN} - {ev.ActionCreated, ev.PlanRecorded})
 _SHOWN_CHARACTERS = 6000
 _TOLD = {"gate": "Correction from the gates", "handoff": "Handoff"}
@@ -30,6 +30,7 @@ class Entry:
 def entries(records: Sequence[ev.Record]) -> list[Entry]:
     found: list[Entry] = []
     calls: dict[tuple[str, str], Entry] = {}
+    cancelled = {record.event.id for record in records if isinstance(record.event, ev.MessageCancelled)}
     for record in records:
         key = f"e{record.seq}"
         match event := record.event:
@@ -46,6 +47,8 @@ def entries(records: Sequence[ev.Record]) -> list[Entry]:
                 pass  # these are shown where they were written
             case ev.RunWaiting(waiting_for="approval" | "question"):
                 pass
+            case ev.MessageQueued(id=message_id) | ev.MessageCancelled(id=message_id) if message_id in cancelled:
+                pass  # no agent read it
             case ev.RunStarted():
                 found.append(Entry("fold", key, record, "Brief", clip(event.brief, 4 * _SHOWN_CHARACTERS)))
             case ev.Told():

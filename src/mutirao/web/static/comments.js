@@ -1,5 +1,6 @@
 // A comment on a line joins the page's review form, and goes to the developer with it.
 function comment(row) {
+  dropEmptyComments();
   if (!row.nextElementSibling?.matches(".comment")) {
     const [old, now, code] = [...row.cells].map((cell) => cell.textContent);
     const field = Object.assign(document.createElement("textarea"), { name: "comments", rows: 2 });
@@ -11,6 +12,13 @@ function comment(row) {
   }
   row.nextElementSibling.querySelector("textarea").focus();
 }
+
+// Not on losing focus: that would move the lines in the middle of a click on one.
+function dropEmptyComments() {
+  for (const field of document.querySelectorAll(".comment textarea")) if (!field.value) field.closest("tr").remove();
+}
+
+const focus = (row) => Object.assign(row, { tabIndex: -1 }).focus();
 
 export function commentOnLines() {
   const LINES = "[data-commentable] tr:is(.added, .removed, .same)";
@@ -24,12 +32,14 @@ export function commentOnLines() {
     const rows = [...file.querySelectorAll(LINES)];
     const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     const next = by && rows[rows.indexOf(event.target) + by];
-    if (next) Object.assign(next, { tabIndex: -1 }).focus();
+    if (next) focus(next);
     else if (event.key === "Enter" && rows.includes(event.target)) comment(event.target);
     else return;
     event.preventDefault();
   });
-  document.addEventListener("focusout", ({ target }) => {
-    if (target.matches(".comment textarea") && !target.value) requestAnimationFrame(() => target.closest("tr").remove());
+  document.addEventListener("keydown", ({ key, target }) => {
+    if (key !== "Escape" || !target.matches(".comment textarea")) return;
+    focus(target.closest("tr").previousElementSibling);
+    dropEmptyComments();
   });
 }

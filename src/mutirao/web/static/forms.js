@@ -44,8 +44,10 @@ async function succeed(form, result) {
     return;
   }
   notes.forEach((note) => toast(note));
-  await refresh();
-  form.reset();
+  // A composer is emptied at once, for the next message. Saved settings wait for their new values.
+  if (saved === undefined) form.reset();
+  await refresh().catch(() => {}); // the request itself succeeded
+  if (saved !== undefined) form.reset();
   if (reveal) {
     const dialog = document.getElementById("secret");
     dialog.querySelector("input").value = result[reveal];

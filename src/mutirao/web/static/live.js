@@ -2,7 +2,8 @@
 import { morph } from "./morph.js";
 
 const PAUSE_MS = 150;
-let latest = 0;
+let asked = 0;
+let shown = 0;
 let isScheduled = false;
 
 const isAtEnd = () => innerHeight + scrollY >= document.documentElement.scrollHeight - 80;
@@ -14,11 +15,12 @@ function keepingEnd(change) {
 }
 
 export async function refresh() {
-  const turn = ++latest;
+  const turn = ++asked;
   const response = await fetch(location.pathname + location.search);
-  if (response.redirected || response.status === 404) return location.reload();
+  if (response.redirected || [403, 404].includes(response.status)) return location.reload();
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (turn !== latest || !page.getElementById("live")) return;
+  if (turn < shown || !page.getElementById("live")) return;
+  shown = turn;
   document.title = page.title;
   document.body.dataset.csrf = page.body.dataset.csrf;
   keepingEnd(() => morph(document.getElementById("live"), page.getElementById("live")));
@@ -67,9 +69,11 @@ export function followEvents() {
 
 async function load(part) {
   part.loadedFrom = part.dataset.load;
-  const response = await fetch(part.dataset.load);
-  if (response.ok && !response.redirected) part.innerHTML = await response.text(); // our own escaped markup
-  else part.textContent = "This could not be loaded. Reload the page.";
+  const html = await fetch(part.dataset.load, { redirect: "error" })
+    .then((response) => response.ok && response.text())
+    .catch(() => {});
+  part.innerHTML = html || "This could not be loaded."; // our own escaped markup
+  if (!html) part.loadedFrom = null; // the next update tries again
 }
 
 function loadVisibleParts() {

@@ -2,7 +2,8 @@
 const THE_READERS = ["open", "aria-busy"];
 
 // A form is never turned into one that does something else, or a click could land on the wrong decision.
-const identity = (node) => `${node.nodeName} ${node.getAttribute?.("id") ?? ""} ${node.dataset?.api ?? ""}`;
+// Nor is a loaded part turned into anything else, since it may hold comments.
+const identity = (node) => [node.nodeName, node.getAttribute?.("id"), node.dataset?.api, node.dataset?.load].join(" ");
 
 export function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
