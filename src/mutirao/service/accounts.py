@@ -157,9 +157,9 @@ def tokens(app: App) -> list[Credential]:
         return tx.select(Credential, *theirs, order="created_at")
 
 
-def revoke(app: App, credential_id: str) -> None:
+def revoke(app: App, kind: str, credential_id: str) -> None:
     with app.db.write() as tx:
         found = tx.find(Credential, credential_id)
-        if not found or found.person != app.person:
-            raise NotFound("You have no such token.")
+        if not found or (found.person, found.kind) != (app.person, kind):
+            raise NotFound(f"You have no such {kind}.")
         tx.delete(found)

@@ -77,8 +77,8 @@ def variables(app: App) -> dict[str, Literal["environment", "stored"]]:
     app.require_owner_of_home()
     with app.db.read() as tx:
         stored = vault.read(tx, app.home)
-    known = [name for name in VARIABLES if name in stored or vault.is_inherited(name)]
-    return {name: "environment" if vault.is_inherited(name) else "stored" for name in known}
+    known = [name for name in VARIABLES if name in stored or name in vault.inherited()]
+    return {name: "environment" if name in vault.inherited() else "stored" for name in known}
 
 
 async def set_default(app: App, models: Models, name: str, key: str, address: str) -> None:
@@ -92,16 +92,30 @@ async def set_default(app: App, models: Models, name: str, key: str, address: st
         variable: value for variable, value in ((provider.key, key), (provider.address, address)) if variable and value
     }
     for variable in given:
-        if vault.is_inherited(variable):
+        if variable in vault.inherited():
             raise UsageError(
                 f"{variable} is set where Mutirão was started, and that wins. Unset it, or leave this empty."
             )
+    with app.db.read() as tx:
+        stored = {found: value for found, value in vault.read(tx, app.home).items() if found not in vault.inherited()}
+    _check_destination(provider, stored, given)
     await _try(app, name, given)
     with app.db.write() as tx:
         for variable, value in given.items():
             vault.store(tx, app.home, variable, value)
         tx.put(Preference(name="model", value=name))
     models.forget()
+
+
+def _check_destination(provider: Provider, stored: dict[str, str], given: dict[str, str]) -> None:
+    """A key goes only to the address that it was entered for. Two providers share one key's variable."""
+    for address in (one.address for one in PROVIDERS.values() if one.key == provider.key and one.address):
+        if address != provider.address and address in stored:
+            raise UsageError(
+                f"The key would be sent to the stored {address}, not to {provider.title}. Remove that first."
+            )
+        if address in given and given[address] != stored.get(address) and provider.key in stored.keys() - given.keys():
+            raise UsageError("The stored key is for another address. Enter the key for this one, or remove that one.")
 
 
 async def _try(app: App, name: str, given: dict[str, str]) -> None:
@@ -113,6 +127,10 @@ async def _try(app: App, name: str, given: dict[str, str]) -> None:
     try:
         vault.export(stored | given)
         model = ProviderModel(name, app.home)  # which takes its key now, so no other model can meet it
+    except MutiraoError:
+        raise
+    except Exception as error:  # each provider's library has its own for an address that it cannot parse
+        raise UsageError(f"{name} cannot be reached at that address: {error}. Nothing was saved.") from None
     finally:
         vault.export(stored)
     try:

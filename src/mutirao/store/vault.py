@@ -2,11 +2,13 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from cryptography.fernet import Fernet, InvalidToken
 
+from mutirao.core.errors import MutiraoError
 from mutirao.store.home import Home
 from mutirao.store.rows import Preference
 from mutirao.store.tables import preferences
@@ -23,8 +25,15 @@ def store(tx: Transaction, home: Home, variable: str, value: str) -> None:
             draft.flush()
             os.fsync(draft.fileno())
         Path(draft.name).rename(home.vault_key)
-    sealed = Fernet(home.vault_key.read_bytes()).encrypt(value.encode())
+    sealed = _cipher(home).encrypt(value.encode())
     tx.put(Preference(name=_PREFIX + variable, value=sealed.decode()))
+
+
+def _cipher(home: Home) -> Fernet:
+    try:
+        return Fernet(home.vault_key.read_bytes())
+    except ValueError:
+        raise MutiraoError(f"{home.vault_key} is damaged. Remove it, and enter your keys again.") from None
 
 
 def remove(tx: Transaction, variable: str) -> None:
@@ -36,13 +45,14 @@ def read(tx: Transaction, home: Home) -> dict[str, str]:
     values = {}
     for row in tx.select(Preference, preferences.c.name.startswith(_PREFIX)) if home.vault_key.exists() else []:
         with suppress(InvalidToken):
-            values[row.name.removeprefix(_PREFIX)] = Fernet(home.vault_key.read_bytes()).decrypt(row.value).decode()
+            values[row.name.removeprefix(_PREFIX)] = _cipher(home).decrypt(row.value).decode()
     return values
 
 
-def is_inherited(variable: str) -> bool:
-    """Set by whoever started this process, which beats what is stored."""
-    return bool(os.environ.get(variable)) and variable not in _exported
+@cache
+def inherited() -> frozenset[str]:
+    """Set by whoever started this process, which beats what is stored. Read once, as loading a model sets defaults."""
+    return frozenset(variable for variable, value in os.environ.items() if value)
 
 
 def export(values: dict[str, str]) -> None:
@@ -51,6 +61,6 @@ def export(values: dict[str, str]) -> None:
         del os.environ[variable]
     _exported.intersection_update(values)
     for variable, value in values.items():
-        if not is_inherited(variable):
+        if variable not in inherited():
             os.environ[variable] = value
             _exported.add(variable)

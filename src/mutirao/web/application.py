@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from mutirao.actions.proposals import Denied
 from mutirao.core.errors import Forbidden, MutiraoError, NotFound, UsageError
@@ -45,7 +46,7 @@ def build(site: Site) -> Guard:
         api.include_router(part.router, tags=[part.__name__.rpartition(".")[2]])
     api.include_router(pages.router, include_in_schema=False)
     api.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for kind in (MutiraoError, OSError, HTTPException, RequestValidationError):
+    for kind in (MutiraoError, OSError, ClientDisconnect, HTTPException, RequestValidationError):
         api.add_exception_handler(kind, _refuse)
     return Guard(api, site.url)
 

@@ -1,5 +1,6 @@
 """What is checked of every request before it is routed, and added to every response."""
 
+import re
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException
@@ -11,6 +12,7 @@ from mutirao.core.backlog import reading
 
 MAX_BODY_BYTES = 4 << 20
 SAFE_METHODS = ("GET", "HEAD")
+_UPLOAD = re.compile(r"/projects/[^/]+/backlog")  # its route reads the body only after the login
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PROBES = ("/healthz", "/readyz")  # an orchestrator calls these by whatever address it has
 _POLICY = (
@@ -30,7 +32,7 @@ class Guard:
         self.app, self.url, self.hosts = app, url, {*_LOOPBACK, urlsplit(url).hostname}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limit = reading.MAX_BYTES if scope["path"].endswith("/backlog") else MAX_BODY_BYTES
+        limit = reading.MAX_BYTES if _UPLOAD.fullmatch(scope["path"]) else MAX_BODY_BYTES
         too_large = HTTPException(413, f"The body is over the limit of {limit >> 20} MiB.", {"Connection": "close"})
         caching = b"no-cache" if scope["path"].startswith("/static/") else b"no-store"
         received = 0

@@ -5,13 +5,15 @@ import os
 import re
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import uvicorn
 
 from mutirao.core.errors import UsageError
 from mutirao.service import working
 from mutirao.service.app import App
+from mutirao.store import vault
 from mutirao.team.team import Team
 from mutirao.web.application import build
 from mutirao.web.feed import Feed
@@ -29,11 +31,10 @@ def check_address(host: str, url: str | None) -> str | None:
         if host not in ("127.0.0.1", "localhost"):
             raise UsageError(f"To listen on {host}, also say where browsers reach it, such as --url https://NAME.")
         return None
-    if not re.fullmatch(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", url.lower()):
-        raise UsageError(
-            f"--url is a scheme and a host with no path, such as https://mutirao.example.org, not {url!r}."
-        )
-    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", url.lower().rstrip("/"))
+    with suppress(ValueError):  # for a port or an IPv6 address that there cannot be
+        if re.fullmatch(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]+)?/?", url.lower()) and urlsplit(url).port != 0:
+            return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", url.lower().rstrip("/"))
+    raise UsageError(f"--url is a scheme and a host with no path, such as https://mutirao.example.org, not {url!r}.")
 
 
 @asynccontextmanager
@@ -46,6 +47,7 @@ async def serving(app: App, host: str, port: int, url: str | None) -> AsyncItera
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise UsageError(f"Cannot listen on {host}, port {port}: {cause}. Is it running already? See --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
+    vault.inherited()  # before a model is loaded
     team = Team(app.db)
     site = Site(app, team, url or f"http://localhost:{listener.getsockname()[1]}", Feed(app, team))
     config = uvicorn.Config(

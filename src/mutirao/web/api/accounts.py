@@ -55,7 +55,7 @@ async def register(site: Anyone, body: Registration, request: Request, response:
 
 @router.post("/logout", status_code=204)
 async def sign_out(who: InBrowser, response: Response) -> None:
-    accounts.revoke(who.app, who.credential.id)
+    accounts.revoke(who.app, "session", who.credential.id)
     who.site.feed.recheck_access()
     response.delete_cookie(who.site.cookie, secure=who.site.url.startswith("https:"))
 
@@ -83,7 +83,8 @@ class NewPassword(Body):
 
 @router.put("/me/password", status_code=204)
 async def set_password(who: InBrowser, body: NewPassword, request: Request) -> None:
-    with who.site.throttle.attempt(who.app.person, _address(request)):
+    # Counted by session, or whoever locks a name by guessing would keep its owner from changing the password.
+    with who.site.throttle.attempt(who.credential.id, _address(request)):
         await accounts.set_password(who.app, who.credential, body.current, body.new)
     who.site.feed.recheck_access()
 
@@ -112,5 +113,5 @@ async def create_token(who: InBrowser, body: NewToken) -> Secret:
 
 @router.delete("/me/tokens/{token}", status_code=204)
 async def revoke_token(who: SignedIn, token: str) -> None:
-    accounts.revoke(who.app, token)
+    accounts.revoke(who.app, "token", token)
     who.site.feed.recheck_access()

@@ -48,6 +48,7 @@ async def get_inbox(who: SignedIn, limit: Limit = 20) -> Inbox:
 
 @router.get("/projects/{project}/approvals")
 async def list_approvals(who: Viewer, after: str | None = None, limit: Limit = 50) -> Page[documents.Approval]:
+    after = after and decisions.find(who.app, who.project.id, after).id
     found = decisions.pending(who.app, [who.project.id], after=after, limit=limit)
     return page(list(map(documents.approval, found)), limit, lambda approval: approval.id)
 

@@ -53,7 +53,8 @@ async def stream_all(
 
 
 def cursor_text(cursors: dict[str, int]) -> str:
-    return ",".join(f"{project_id}:{seq}" for project_id, seq in cursors.items())
+    """Never empty, since a reader with no id starts from now."""
+    return ",".join(f"{project_id}:{seq}" for project_id, seq in cursors.items()) or "none:0"
 
 
 def _cursors(who: Visitor, given: str | None) -> dict[str, int]:

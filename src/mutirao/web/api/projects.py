@@ -9,6 +9,7 @@ from pydantic import Field
 
 from mutirao.actions.containers import observe
 from mutirao.core.actions import Role, Verdict
+from mutirao.core.errors import UsageError
 from mutirao.core.events import PlanRecorded
 from mutirao.core.permissions import Permissions
 from mutirao.core.policy import Profile
@@ -72,6 +73,8 @@ async def change_settings(who: Owner, body: NewSettings) -> None:
         given["setup"] = None
     if body.env is not None:
         given["env"] = [*settings.env, *body.env]
+    for name in set(body.setup_secrets or ()).intersection(models.VARIABLES).difference(settings.setup_secrets):
+        raise UsageError(f"{name} is for reaching a model, so no sandbox may have it.")
     if body.models is not None:
         given["models"] = {role: name for role, name in body.models.items() if name}
         models.check_roles({role: name for role, name in given["models"].items() if role != "default"})
@@ -90,6 +93,11 @@ def _permissions(who: Member) -> Permissions:
     return who.app.home.folder(who.project.id).permissions()
 
 
+def _save_permissions(who: Member, permissions: Permissions) -> None:
+    Permissions.parse(permissions.to_json().encode(), "That")  # as it is saved, it may be too large to read again
+    projects.adopt(who.app, who.project.source, projects.Changes(permissions=permissions))
+
+
 @router.get("/{project}/permissions")
 async def get_permissions(who: Developer) -> Rules:
     return Rules(**json.loads(_permissions(who).to_json()))
@@ -97,8 +105,7 @@ async def get_permissions(who: Developer) -> Rules:
 
 @router.put("/{project}/permissions", status_code=204)
 async def set_permissions(who: Owner, body: Rules) -> None:
-    permissions = Permissions.parse(body.model_dump_json().encode(), "The permissions")
-    projects.adopt(who.app, who.project.source, projects.Changes(permissions=permissions))
+    _save_permissions(who, Permissions.parse(body.model_dump_json().encode(), "That"))
 
 
 class Hosts(Body):
@@ -108,8 +115,7 @@ class Hosts(Body):
 @router.put("/{project}/hosts", status_code=204)
 async def set_hosts(who: Owner, body: Hosts) -> None:
     """Replace the `Network` patterns that the permissions allow."""
-    changes = projects.Changes(permissions=projects.with_hosts(_permissions(who), body.hosts))
-    projects.adopt(who.app, who.project.source, changes)
+    _save_permissions(who, projects.with_hosts(_permissions(who), body.hosts))
 
 
 class DailyBudget(Body):

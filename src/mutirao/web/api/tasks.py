@@ -26,7 +26,7 @@ async def list_tasks(
     who: Viewer, state: Annotated[list[TaskState] | None, Query()] = None, after: str | None = None, limit: Limit = 50
 ) -> Page[documents.Task]:
     """Oldest first, without `runs` and `messages`."""
-    views = overview.task_page(who.app, who.project.id, state or (), after, limit)
+    views = overview.task_page(who.app, who.project.id, state or (), after and who.task(after).id, limit)
     return page(list(map(documents.task, views)), limit, lambda task: task.id)
 
 
