@@ -3,10 +3,16 @@
 import json
 import re
 import signal
+import sqlite3
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 import httpx
 
-from support.harness import CHECK, wait_until
+from support.backlogs import title_of
+from support.harness import CHECK, FILES, Mutirao, Repo, wait_until
+from support.ideas import script_team
+from support.model import ScriptedServer, done, sh, write
 
 PASSWORD = "correct horse battery"
 
@@ -26,6 +32,17 @@ class Client(httpx.Client):
     def read_csrf_token(self):
         self.headers["X-CSRF-Token"] = re.search(r'data-csrf="(\w+)"', self.get("/app/account").text)[1]
         return self
+
+    def with_token(self, label="a script"):
+        secret = self("POST /me/tokens", label=label)["secret"]
+        return Client(self.base_url, headers={"Authorization": f"Bearer {secret}"})
+
+    def task_when(self, project, task, **wanted):
+        def ready():
+            found = self(f"GET {project}/tasks/{task}")
+            return found if wanted.items() <= found.items() else None
+
+        return wait_until(ready)
 
 
 def events_of(response):
@@ -56,6 +73,10 @@ class Server:
         self.command.signal(how)
         return self.command.wait()
 
+    def sql(self, statement, *values):
+        with closing(sqlite3.connect(self.mutirao.home / "mutirao.db", timeout=30)) as db, db:
+            return db.execute(statement, values).fetchall()
+
     def link(self):
         return self.mutirao("login").out.strip()
 
@@ -79,3 +100,60 @@ def adopt(owner, repo):
     project = "/projects/" + owner("POST /projects", repo=str(repo.path))["project"]
     owner(f"PATCH {project}/settings", check=CHECK)
     return project
+
+
+@contextmanager
+def shared_server(folder):
+    """What the `server` fixture gives, for a fixture that several tests share."""
+    with closing(ScriptedServer()) as model, closing(Mutirao(folder, Repo(folder / "repo"), model)) as mutirao:
+        server = Server(mutirao)
+        yield server
+        server.stop()
+    assert model.faults == []
+    assert not (log := mutirao.home / "engine.log").exists(), log.read_text()
+
+
+@dataclass(frozen=True)
+class Populated:
+    path: str
+    ids: dict  # by the name that routes give each
+
+
+def populate(server, owner, *words):
+    """For each word, a project named by it, with a finished task, a task that asks, a message and an idea."""
+
+    def develop(request):
+        word, kind = title_of(request).split()[:2]
+        return sh(f"echo {word}") if kind == "asks" else [write(f"{word}.txt", f"{word}\n"), done()]
+
+    def begin(word):
+        project = adopt(owner, Repo(server.mutirao.folder / word, FILES))
+        for agent in ("dev-1", "dev-2"):
+            owner(f"PUT {project}/agents/{agent}/autonomy", action="terminal", verdict="ask")
+        owner(f"PUT {project}/permissions", deny=[f"Terminal({word})"])
+        owner(f"POST {project}/invitations", role="viewer")
+        tasks = (owner(f"POST {project}/tasks", text=f"{word} {kind}")["thread"] for kind in ("writes", "asks"))
+        return project, *tasks, owner(f"POST {project}/ideas", text=f"{word} polite greeter")["thread"]
+
+    def settle(word, project, writes, asks, lead):
+        ready = owner.task_when(project, writes, state="awaiting_user")
+        asking = owner.task_when(project, asks, waiting_for="approval")
+        wait_until(lambda: len(owner(f"GET {project}/approvals")["items"]) == 2)
+        ids = {
+            "project": project.rpartition("/")[2],
+            "task": writes,
+            "commit": ready["commit"],
+            "thread": asks,
+            "lead": lead,
+            "idea": lead.partition("@")[2],
+            "approval": asking["approval"],
+            "session": asking["session"],
+            "agent": asking["agent"],
+            "message": owner(f"POST {project}/threads/{asks}/messages", text=f"Mind the {word}")["id"],
+            "invitation": owner(f"GET {project}/invitations")[0]["id"],
+        }
+        return Populated(project, ids)
+
+    script_team(server.mutirao.model, developer=[develop])
+    begun = {word: begin(word) for word in words}
+    return [settle(word, *started) for word, started in begun.items()]
