@@ -4,6 +4,7 @@ from support.engines import Engine
 from support.harness import Mutirao, Repo
 from support.ideas import Founder, script_team
 from support.model import ScriptedServer
+from support.site import Echo, serving
 from support.web import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -52,3 +53,9 @@ def engine_named():
     yield lambda name: started.get(name) or started.setdefault(name, Engine(name))
     for engine in started.values():
         engine.close()
+
+
+@pytest.fixture
+def site():
+    with serving(Echo) as server:
+        yield server

@@ -94,3 +94,9 @@ def test_an_unknown_name_gets_one_clear_line(mutirao, arguments, cause):
 
 def test_a_secret_given_by_value_is_refused_without_being_echoed(mutirao):
     assert "hunter2" not in refusal(mutirao, "config", "--setup-secret", "TOKEN=hunter2")
+
+
+def test_an_address_that_cannot_be_parsed_is_refused_in_one_line(mutirao, model):
+    refused = mutirao(*mutirao.run_arguments(), env={"OPENAI_BASE_URL": f"{model.origin}x"}, expect=2)
+
+    assert "Invalid port" in refused.err

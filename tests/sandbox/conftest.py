@@ -1,8 +1,6 @@
 import asyncio
 import itertools
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from support.boxes import Box, RemoteBox
@@ -68,30 +66,3 @@ def sleeper():
             return f"sleep {self.mark}"
 
     return Sleeper
-
-
-class _Site(BaseHTTPRequestHandler):
-    def do_GET(self):
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append((self.path, dict(self.headers)))
-        body = sent or b"from the site\n"
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_POST = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def site():
-    """A web server on the host's loopback."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Site)
-    server.requests, server.address = [], f"127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -61,27 +62,36 @@ def _fill_with_nothing_that_listens(root):
 _IMAGES = {FULL: _fill_with_programs, BUSYBOX: _fill_with_busybox, DEAF: _fill_with_nothing_that_listens}
 
 
+def archive_of(image):
+    with tempfile.TemporaryDirectory() as root:
+        Path(root).chmod(0o755)
+        _IMAGES[image](Path(root))
+        return subprocess.check_output(["tar", "-cC", root, "."])
+
+
 class Engine:
     """`env` points a client at it, and at no other engine on this machine."""
 
     def __init__(self, name):
         self.name, self._daemon, self._images = name, None, set()
         folder = self.folder = Path(tempfile.mkdtemp(prefix=name))  # short, as a socket's path must be
-        (folder / "containers.conf").write_text(_PODMAN.format(folder=folder))
         storage = f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/data"\nrunroot = "{folder}/run"\n'
         (folder / "storage.conf").write_text(storage)
+        (folder / "registries.conf").write_text('[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
         self.socket = folder / "docker.sock"
         self.env = {
             "DOCKER_HOST": f"unix://{self.socket}",
             "CONTAINERS_CONF": str(folder / "containers.conf"),
+            "CONTAINERS_REGISTRIES_CONF": str(folder / "registries.conf"),
             "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
         }
         self.start()
 
     def start(self):
-        if self.name == "docker":
+        (self.folder / "containers.conf").write_text(_PODMAN.format(folder=self.folder))
+        if self.name == "docker" and not self._daemon:
             places = {"data-root": "data", "exec-root": "exec", "pidfile": "pid"}
-            command = ["dockerd", f"--host={self.env['DOCKER_HOST']}"]
+            command = ["dockerd", f"--host={self.env['DOCKER_HOST']}", "--shutdown-timeout=1"]
             command += [f"--{option}={self.folder / place}" for option, place in places.items()]
             command += ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
             with (self.folder / "log").open("a") as log:
@@ -90,10 +100,16 @@ class Engine:
             assert self._daemon.poll() is None, (self.folder / "log").read_text()
 
     def stop(self):
-        self.kill_all()
+        """Podman has no daemon, so its containers are killed and its settings made unreadable."""
         if self._daemon:
             self._daemon.terminate()
             self._daemon.wait()
+            self._daemon = None
+        elif self.name == "podman":
+            pids = [int(self("inspect", "--format={{.State.Pid}}", name)) for name in self.containers()]
+            (self.folder / "containers.conf").write_text("stopped")
+            for pid in filter(None, pids):
+                os.kill(pid, signal.SIGKILL)
 
     def kill_all(self):
         if names := self.containers():
@@ -108,14 +124,13 @@ class Engine:
     def containers(self):
         return self("ps", "--all", "--format={{.Names}}", check=False).split()
 
+    def wait_until_empty(self):
+        wait_until(lambda: not self.containers(), 20)
+
     def image(self, name=FULL):
         """Make it, the first time."""
         if name not in self._images:
-            with tempfile.TemporaryDirectory() as root:
-                Path(root).chmod(0o755)
-                _IMAGES[name](Path(root))
-                archive = subprocess.check_output(["tar", "-cC", root, "."])
-            self("import", "--change=ENV PATH=/usr/bin:/bin", "-", name, input=archive)
+            self("import", "--change=ENV PATH=/usr/bin:/bin", "-", name, input=archive_of(name))
             self._images.add(name)
         return name
 

@@ -12,6 +12,7 @@ from mutirao.web.application import build
 
 APP = build(SimpleNamespace(url="http://localhost")).app
 ROUTES = [f"{method} {route.path}" for route in iter_route_contexts(APP.routes) for method in route.methods or ["GET"]]
+ROUTES.remove("GET /runner")  # a WebSocket, which tests/containers/test_runner.py tries
 RANKS = ["anyone", "token", "browser", "viewer", "developer", "maintainer", "owner", "admin"]
 # P stands for /projects/{project}. `token` and `browser` are two ways in for someone who is no member of it.
 _TABLE = {
@@ -166,6 +167,7 @@ def test_an_id_from_another_project_is_treated_as_unknown_even_for_someone_who_o
     refused("POST /projects/{project}/merge", own, {"commits": {other["task"]: other["commit"]}})
     refused("POST /projects/{project}/merge", own, {"commits": {ids["task"]: ids["commit"] for ids in (own, other)}})
     refused("GET /projects/{project}/tasks", own, params={"after": other["task"]})
+    refused("GET /app/projects/{project}/tasks", own, params={"after": other["task"]})
     refused("GET /projects/{project}/approvals", own, params={"after": other["approval"]})
     refused("GET /app/projects/{project}/artifacts", own, params={"idea": other["idea"]})
     refused("DELETE /me/tokens/{token}", {"token": own["invitation"]})

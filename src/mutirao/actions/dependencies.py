@@ -19,6 +19,7 @@ from mutirao.core.errors import Failed
 from mutirao.core.text import fingerprint, listing
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import Tree
+from mutirao.store import vault
 from mutirao.store.rows import Approval, Base
 from mutirao.store.runs import Run
 from mutirao.store.tables import approvals
@@ -37,7 +38,7 @@ async def on_base(run: Run, base: Base) -> Tree | None:
         return None
     prepared = _tree(run, base)
     if not prepared.exists() and not (base.bare and (base.ready or recipe.asks_for_hosts)):
-        if missing := [name for name in recipe.setup_secrets if not os.environ.get(name)]:
+        if missing := [name for name in recipe.setup_secrets if name not in vault.inherited()]:
             reason = f"Setup needs {listing(missing)} in the engine's environment."
             raise Failed("infra", reason, "Set that, then resume.")
         with suppress(*([sandboxes.CommandFailed] if base.bare else [])):

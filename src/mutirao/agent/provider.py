@@ -89,6 +89,8 @@ def _load(name: str) -> Model:
         if variable := re.search(r"`(\w+)` environment variable", str(error)):
             raise UsageError(f"{name} needs {variable[1]} to be set in the environment.") from None
         raise unknown from None
+    except Exception as error:  # each library has its own for an address that it cannot parse
+        raise UsageError(f"{name} cannot be reached at that address: {error}.") from None
 
 
 def _check_key(variable: str) -> None:

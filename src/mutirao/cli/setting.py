@@ -56,9 +56,7 @@ def config(
     )
     app, out = options.open_app(), Terminal()
     head = asyncio.run(projects.read_head(repo or ".", base))
-    if image:
-        changes = asyncio.run(containers.settle_backend(app, head.upstream.source, changes))
-    project = projects.adopt(app, head.upstream.source, changes)
+    project = asyncio.run(containers.configure(app, head.upstream.source, changes))
     survey, settings = asyncio.run(projects.survey(app, project, head)), project.settings
     out.spans((project.name, "bold"), f"  {project.source}")
     render.recipe(out, survey.base.recipe)

@@ -44,6 +44,13 @@ async def settle_backend(app: App, source: str, changes: projects.Changes, *, is
     return replace(changes, backend=backend)
 
 
+async def configure(app: App, source: str, changes: projects.Changes) -> Project:
+    """Save a project's settings. An image may need another back end."""
+    return projects.adopt(
+        app, source, await settle_backend(app, source, changes) if changes.settings.get("image") else changes
+    )
+
+
 async def start(app: App, project: Project, kind: str, *, proven: bool = False) -> tuple[str, ...]:
     """`kind` picks an image where none is known. Return what the person should know of the back end.
 

@@ -127,10 +127,6 @@ async def _try(app: App, name: str, given: dict[str, str]) -> None:
     try:
         vault.export(stored | given)
         model = ProviderModel(name, app.home)  # which takes its key now, so no other model can meet it
-    except MutiraoError:
-        raise
-    except Exception as error:  # each provider's library has its own for an address that it cannot parse
-        raise UsageError(f"{name} cannot be reached at that address: {error}. Nothing was saved.") from None
     finally:
         vault.export(stored)
     try:

@@ -26,7 +26,7 @@ COLUMNS: dict[str, tuple[TaskState, ...]] = {
     "ready": ("awaiting_user",),
     "done": FINISHED,
 }
-_NEEDS_A_PERSON = ("stop", "resume", "provider", "budget")
+_NEEDS_A_PERSON = ("stop", "resume", "provider", "budget", "runner")
 _PARKED = (tasks.c.state == "blocked") | (tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(_NEEDS_A_PERSON))
 _INBOX: dict[str, tuple[sa.Table, sa.ColumnElement[bool]]] = {
     "approvals": (approvals, runs.IS_PENDING),

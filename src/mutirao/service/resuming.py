@@ -23,6 +23,8 @@ _RESUMABLE = (tasks.c.state == "blocked") | (
     tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(("stop", "resume", "provider", "budget"))
 )
 
+_ENDS_OTHERWISE = ("approval", "question", "dependency", "plan", "runner")
+
 
 async def resume(app: App, name: str | None, model: str | None = None) -> list[str]:
     """Resume a task, a lead or an agent's tasks, or with no name everything. Return what was resumed."""
@@ -85,14 +87,7 @@ async def resume_task(app: App, task: Task, model: str | None) -> None:
         base = (await bases.survey(mirror, project, commit)).base
 
     with app.changing(task.id) as (tx, task):
-        if task.state != "blocked" and task.waiting_for in (
-            None,
-            "approval",
-            "question",
-            "dependency",
-            "plan",
-            "runner",
-        ):
+        if task.state != "blocked" and task.waiting_for in (None, *_ENDS_OTHERWISE):
             raise UsageError(f"{task.id} has nothing to resume: {_standing(task)}")
         if task.waiting_for == "budget" and budgets.exhausted(tx, tx.get(RunRow, task.run_id or "")):
             raise StillPaused(task.waiting_note)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.requests import HTTPConnection
 
 from mutirao.core.actions import Role, has_role
 from mutirao.core.errors import Forbidden, NotFound
@@ -56,7 +57,7 @@ async def _site(request: Request) -> Site:
     return site
 
 
-def identify(request: Request, token: str | None = None) -> Visitor | None:
+def identify(request: HTTPConnection, token: str | None = None) -> Visitor | None:
     site: Site = request.app.state.site
     secret = token or request.cookies.get(site.cookie)
     with site.app.db.read() as tx:

@@ -16,7 +16,7 @@ from mutirao.core.errors import Forbidden, MutiraoError, NotFound, UsageError
 from mutirao.core.text import storable
 from mutirao.service.accounts import NotSignedIn
 from mutirao.store.database import StorageError
-from mutirao.web import pages, templates
+from mutirao.web import pages, runners, templates
 from mutirao.web.api import accounts, decisions, events, ideas, installation, projects, tasks, threads
 from mutirao.web.api.shapes import Problem
 from mutirao.web.guard import Guard
@@ -45,6 +45,7 @@ def build(site: Site) -> Guard:
     for part in (installation, accounts, projects, tasks, threads, decisions, ideas, events):
         api.include_router(part.router, tags=[part.__name__.rpartition(".")[2]])
     api.include_router(pages.router, include_in_schema=False)
+    api.include_router(runners.router)
     api.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (MutiraoError, OSError, ClientDisconnect, HTTPException, RequestValidationError):
         api.add_exception_handler(kind, _refuse)

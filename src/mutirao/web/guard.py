@@ -63,7 +63,7 @@ class Guard:
             return HTTPException(421, "This server does not answer to that name. See --url in `mutirao up --help`.")
         # Through a tunnel the port is another, so the request's own host counts too.
         ours = (self.url, f"http://{headers.get('host')}")
-        if scope["method"] not in SAFE_METHODS and headers.get("origin", self.url) not in ours:
+        if scope.get("method") not in SAFE_METHODS and headers.get("origin", self.url) not in ours:
             return HTTPException(403, "That request came from another site.")
         return None
 

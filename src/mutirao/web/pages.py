@@ -9,7 +9,6 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic_core import to_json
 
-from mutirao.actions.containers import observe
 from mutirao.core import artifacts as art
 from mutirao.core import documents
 from mutirao.service import (
@@ -114,6 +113,7 @@ async def merge_part(request: Request, who: Viewer) -> Response:
 
 @router.get(f"{PROJECT}/tasks")
 async def task_list(request: Request, who: Viewer, column: str = "", after: str | None = None) -> Response:
+    after = after and who.task(after).id
     views = overview.task_page(who.app, who.project.id, overview.COLUMNS.get(column, ()), after, _ROWS)
     more = views[-1].task.id if len(views) == _ROWS else None
     return render("tasks", request, who, views=views, more=more, column=column, columns=overview.COLUMNS)
@@ -182,7 +182,13 @@ async def container(request: Request, who: Viewer) -> Response:
 
 @router.get(f"{PROJECT}/container/observed")
 async def observed_part(request: Request, who: Viewer) -> Response:
-    return render("parts/observed", request, who, observed=await observe())
+    return render(
+        "parts/observed",
+        request,
+        who,
+        observed=await containers.observed(who.app, who.project),
+        on_runner=who.project.settings.on_runner,
+    )
 
 
 @router.get(f"{PROJECT}/spend")

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from mutirao.core.errors import UsageError
-from mutirao.service import working
+from mutirao.runner.link import MAX_MESSAGE_BYTES
+from mutirao.service import runners, working
 from mutirao.service.app import App
 from mutirao.store import vault
 from mutirao.team.team import Team
@@ -48,12 +49,15 @@ async def serving(app: App, host: str, port: int, url: str | None) -> AsyncItera
         raise UsageError(f"Cannot listen on {host}, port {port}: {cause}. Is it running already? See --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
     vault.inherited()  # before a model is loaded
+    runners.forget_all(app)
     team = Team(app.db)
     site = Site(app, team, url or f"http://localhost:{listener.getsockname()[1]}", Feed(app, team))
     config = uvicorn.Config(
         build(site),
         lifespan="off",
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=MAX_MESSAGE_BYTES,
+        ws_ping_interval=10,
         log_config=None,
         access_log=False,
         server_header=False,

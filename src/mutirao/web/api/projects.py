@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from mutirao.actions.containers import observe
 from mutirao.core.actions import Role, Verdict
 from mutirao.core.errors import UsageError
 from mutirao.core.events import PlanRecorded
+from mutirao.core.images import Backend
 from mutirao.core.permissions import Permissions
 from mutirao.core.policy import Profile
 from mutirao.core.project import ProjectSettings
@@ -63,6 +63,9 @@ class NewSettings(Body):
     command_timeout: int | None = Field(None, ge=1, le=86_400)
     policy: Profile | None = None
     parallel: int | None = Field(None, ge=1, le=1000)
+    sandbox: Backend | None = None
+    image: Line | None = Field(None, description="For Docker or Podman, with a fixed tag or a digest.")
+    on_runner: bool | None = None
     models: dict[Line, Line] | None = Field(None, description="By role, or as `default`.")
 
 
@@ -80,7 +83,7 @@ async def change_settings(who: Owner, body: NewSettings) -> None:
         models.check_roles({role: name for role, name in given["models"].items() if role != "default"})
         for name in given["models"].values():
             who.site.team.models.get(name)
-    projects.adopt(who.app, who.project.source, projects.Changes.read(**given))
+    await containers.configure(who.app, who.project.source, projects.Changes.read(**given))
 
 
 class Rules(Body):
@@ -191,24 +194,30 @@ async def rearm(who: Developer, agent: str) -> None:
 
 @dataclass(frozen=True)
 class Container:
+    mode: str
     registered: str | None
+    backend: str | None
+    image: str | None
     observed: str
     limits: dict[str, str]
+    notes: tuple[str, ...]
 
 
 @router.get("/{project}/container")
 async def get_container(who: Viewer) -> Container:
     """Observing it starts a sandbox."""
-    registered, observed = containers.registered(who.app, who.project), await observe()
-    return Container(registered.state if registered else None, observed.summary, observed.limits)
+    known, observed = containers.registered(who.app, who.project), await containers.observed(who.app, who.project)
+    state, backend, image = (known.state, known.backend, known.image or None) if known else (None, None, None)
+    return Container(who.project.mode, state, backend, image, observed.summary, observed.limits, observed.notes)
 
 
 @router.post("/{project}/container/{verb}", status_code=204)
 async def change_container(who: Maintainer, verb: Literal["start", "stop", "remove"]) -> None:
-    if verb == "start":
-        containers.start(who.app, who.project, await observe())
-    else:
-        containers.end(who.app, who.project, verb)
+    await (
+        containers.start_by_hand(who.app, who.project)
+        if verb == "start"
+        else containers.end(who.app, who.project, verb)
+    )
 
 
 class Membership(Body):
