@@ -92,6 +92,7 @@ def test_no_generated_request_is_answered_with_a_server_error(server, model):
         answers()
 
     went_through_hook, operations = set(), [found.ok() for found in schema.get_all_operations()]
+    operations = operations if EXHAUSTIVE else operations[1::3]
     with requests.Session() as session:
         session.trust_env = False
         for operation in sorted(operations, key=lambda operation: operation.path.endswith(LAST)):
