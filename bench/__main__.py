@@ -2,7 +2,7 @@ import os
 import platform
 import sys
 
-from bench import backlog, steps, stopping, waiting, web
+from bench import backlog, containers, steps, stopping, waiting, web
 
 BENCHMARKS = {
     "steps": steps.measure,
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "growth": backlog.growth,
     "tree": backlog.tree,
     "web": web.web,
+    "containers": containers.measure,
 }
 
 chosen = sys.argv[1:] or list(BENCHMARKS)

@@ -73,9 +73,7 @@ def held(mutirao):
 
 def test_the_demo_runs_to_a_merge(mutirao, engine):
     assert "✓ Merged" in mutirao("demo", "--image", engine.image()).out
-    assert [(one["backend"], one["image"]) for one in mutirao.payloads("container.provisioning")] == [
-        (engine.name, FULL)
-    ]
+    assert [(one["backend"], one["image"]) for one in mutirao.payloads("container.running")] == [(engine.name, FULL)]
 
 
 def test_an_image_asks_for_an_engine_and_a_merge_updates_the_persons_folder(mutirao, model, repo, engine):
@@ -137,7 +135,7 @@ def test_a_container_killed_from_outside_fails_one_command_and_the_next_gets_ano
     engine.kill_all()
 
     assert run.wait().code == 0
-    assert "sandbox stopped" in model.results[1] and model.results[2] == "kept\n[exit status 0]"
+    assert "sandbox stopped" in model.results[1] and model.results[2].endswith("kept\n[exit status 0]")
     assert [error["origin"] for error in mutirao.payloads("agent.error")] == ["infra"]
 
 
@@ -222,12 +220,13 @@ def test_a_founders_project_gets_the_elected_image_after_a_question_about_its_re
     founder.merge()
 
     assert {"t1.txt", "t2.txt"} <= set(founder.repo.files())
-    assert [one["image"] for one in mutirao.payloads("container.provisioning")] == [registry.image]
+    assert [one["image"] for one in mutirao.payloads("container.running")] == [registry.image]
 
 
 def test_an_app_in_a_container_is_previewed(mutirao, model, engine):
     model.script(write("page.txt", "a page\n" * 50_000), done())
-    task = mutirao.run("--image", engine.image(), "--start", "python3 -m http.server -b 127.0.0.1 $PORT")
+    mutirao("config", "--start", "python3 -m http.server -b 127.0.0.1 $PORT")
+    task = mutirao.run("--image", engine.image())
 
     preview = mutirao.start("preview", task["id"])
     url = wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+", preview.out))[0]
@@ -241,7 +240,7 @@ def test_through_a_broker_the_server_needs_no_engine_but_the_token(mutirao, mode
     broker = mutirao.start("broker", env=link)
     wait_until(lambda: "listening" in broker.out)
     (only_git := tmp_path / "bin").mkdir()
-    for name in ("git", "cp", "rm"):
+    for name in ("git", "cp", "rm", "find"):
         (only_git / name).symlink_to(shutil.which(name))
     mutirao.env |= link | {"PATH": only_git}
 

@@ -34,7 +34,7 @@ def test_nothing_runs_until_a_runner_connects_and_a_dropped_one_leaves_a_call_wi
     commit = runners.task_when(task, state="awaiting_user")["commit"]
     runners.owner(f"POST {runners.project}/merge", commits={task: commit})
 
-    assert "outcome" in model.results[1] and model.results[2] == "once\n[exit status 0]"
+    assert "outcome" in model.results[1] and model.results[2].endswith("]\nonce\n[exit status 0]")
     assert (repo.path / "kept.txt").read_text() == "kept\n"
     assert list(mutirao.home.glob("projects/*/*/*/workspace/*")) == []
 

@@ -23,7 +23,7 @@ def look(mutirao, model, repo, site, tmp_path):
                 sh(r"env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | tr '\0' '\n' | sort -u"),
                 sh(f"curl -s http://{site.address}/; echo $?; curl -s --noproxy '' http://{site.address}/"),
             ],
-            done(),
+            [write("second.txt", ""), done()],
         )
 
         work("Second")

@@ -22,8 +22,12 @@ _METHODS = {name: method for name, method in vars(Bench).items() if not name.sta
 connected: dict[str, "Link"] = {}  # by project, in the process that serves the web app
 
 
+def is_up(project_id: str) -> bool:
+    return project_id in connected and connected[project_id].is_open
+
+
 def of(project_id: str) -> "Link":
-    if project_id not in connected:
+    if not is_up(project_id):
         raise RunnerAway
     return connected[project_id]
 
@@ -42,12 +46,12 @@ class Link:
     def __init__(self, send: Callable[[bytes], Awaitable[None]]) -> None:
         self._send, self._numbers = send, itertools.count()
         self._waiting: dict[int, asyncio.Future[tuple[bytes, bytes] | None]] = {}
-        self._is_open = True
+        self.is_open = True
 
     async def call(
         self, method: Callable[Concatenate[Bench, P], Coroutine[Any, Any, R]], *arguments: P.args, **_: P.kwargs
     ) -> R:
-        if not self._is_open:
+        if not self.is_open:
             raise RunnerAway
         (given, returned), number = _types(method.__name__), next(self._numbers)
         self._waiting[number] = answer = asyncio.get_running_loop().create_future()
@@ -76,7 +80,7 @@ class Link:
             answer.set_result((word, body))
 
     def close(self) -> None:
-        self._is_open = False
+        self.is_open = False
         for answer in self._waiting.values():
             if not answer.done():
                 answer.set_result(None)

@@ -13,8 +13,9 @@ from mutirao.sandbox.proxy import Proxy
 from mutirao.sandbox.sandbox import CHANNEL, PROXY_PORT, Stream
 
 _AT_ONCE = 64  # each is a process of the engine's on the host
+_COPY = "dd bs=65536"  # BusyBox's cat would splice from the socket, and hold the pipe's lock while it waits
 _HANDLER = f"""f={CHANNEL}/call$$; mkfifo $f.up $f.down; echo $$ >{CHANNEL}/calls
-exec 3<&0; cat <&3 >$f.up & cat $f.down; kill $!; rm -f $f.up $f.down"""
+exec 2>/dev/null 3<&0; {_COPY} <&3 >$f.up & {_COPY} <$f.down; kill $!; rm -f $f.up $f.down"""
 _PERL = f"""use IO::Socket::INET; $SIG{{CHLD}} = "IGNORE";
 $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:{PROXY_PORT}", Listen => 128) or exit 1;
 while (1) {{
@@ -36,7 +37,7 @@ _LISTEN = f"""exec 2>/dev/null; printf %s {quote(_HANDLER)} >{CHANNEL}/handler; 
 until {_PORT_IS_OPEN}; do kill -0 $! || exit; sleep 0.02; done
 echo listening; exec cat <>{CHANNEL}/calls"""
 # An `exec` shows no end of its output until it exits. A tunnel is over once its client has closed.
-_JOIN = """exec 3<&0 4<{0}.up; cat <&3 >{0}.down &
+_JOIN = f"""exec 3<&0 4<{{0}}.up; {_COPY} <&3 >{{0}}.down &
 IFS= read -r line <&4; printf '%s\\n' "$line"; cat <&4
 case $line in CONNECT*) kill $! ;; *) wait ;; esac"""
 
@@ -84,5 +85,5 @@ class Bridge:
 
 def dial(address: str, port: int) -> str:
     """A script that joins its own input and output to a port inside."""
-    with_bash = f"exec 3<>/dev/tcp/{address}/{port} || exit; cat <&0 >&3 & cat <&3; kill $!"
+    with_bash = f"exec 3<>/dev/tcp/{address}/{port} || exit; {_COPY} <&0 >&3 & {_COPY} <&3; kill $!"
     return f"if command -v bash >/dev/null; then exec bash -c {quote(with_bash)}; else exec nc {address} {port}; fi"

@@ -36,7 +36,7 @@ from mutirao.sandbox.sandbox import (
     loopback,
 )
 
-_NEEDS = "base64 cat grep head mkfifo rm setsid sleep"
+_NEEDS = "base64 cat dd grep head mkfifo rm setsid sleep"
 _SECONDS_TO_ANSWER = 60
 _WRITABLE = {"GOPATH": f"{HOME}/go", "CARGO_HOME": f"{HOME}/.cargo"}  # images keep these on the read-only root
 # `arm` readies the next command's pipe and its reader, once the last has answered. Whatever the last left in the

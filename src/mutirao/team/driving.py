@@ -60,12 +60,12 @@ async def _attempt(team: Team, run: Run) -> Failure | None:
 
 async def _wait_for_runner(team: Team, run: Run, failure: Failure) -> NoReturn:
     """A call that was in flight has no outcome, which the loop finds when the run is woken."""
-    from mutirao.runner.link import connected
+    from mutirao.runner.link import is_up
 
     await team.release(run.id)
     with run.transaction() as tx:
         tx.emit(run.source, ev.AgentError(failure.origin, failure.reason, "It goes on once the runner is back."))
-        if run.project.id in connected:
+        if is_up(run.project.id):
             runs.move(tx, run.row, "ready")
         else:
             runs.park(tx, run.row, "runner", failure.reason)

@@ -133,7 +133,7 @@ class Feed:
             self._rouse()
         self._listeners.add(listener)
         self._stirred.set()
-        checked, checked_at = -1, 0.0
+        checked, checked_at, seen = -1, 0.0, set[str]()
         try:
             yield f"retry: 1000\nid: {name(cursors)}\n\n".encode()
             while not self._closed:
@@ -141,8 +141,9 @@ class Feed:
                 chunks = []
                 if checked != self._access or time.monotonic() - checked_at > RECHECK_SECONDS:
                     checked, checked_at = self._access, time.monotonic()
-                    if (projects := visible()) is None:
+                    if (projects := visible()) is None or not seen <= set(projects):  # an open page then reloads
                         return
+                    seen = set(projects)
                     cursors = {project_id: cursors.get(project_id, 0) for project_id in projects}
                     chunks.append(b":\n\n")  # which also keeps proxies from closing an idle stream
                 for project_id, seq in cursors.items():
