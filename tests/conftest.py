@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+from support.crashes import EXHAUSTIVE
 from support.engines import Engine
 from support.harness import Mutirao, Repo
 from support.ideas import Founder, script_team
@@ -9,6 +10,11 @@ from support.web import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not EXHAUSTIVE:
+        pytest.skip("set EXHAUSTIVE=1 for the long scenarios")
 
 
 @pytest.fixture

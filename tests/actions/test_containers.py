@@ -19,7 +19,7 @@ def lifecycle(mutirao):
 
 
 def test_a_container_follows_its_lifecycle_and_runs_only_on_the_back_ends_word(mutirao, without_bubblewrap):
-    mutirao("config")
+    mutirao("config", "--sandbox", "bubblewrap")
     assert "bubblewrap" in mutirao("container", "start", env=without_bubblewrap, expect=1).err
     assert "cannot become stopped" in mutirao("container", "stop", expect=2).err
 
@@ -34,7 +34,7 @@ def test_registered_and_observed_state_are_shown_side_by_side(mutirao, without_b
     mutirao("config")
     mutirao("container", "start")
 
-    registered, observed = mutirao("container", env=without_bubblewrap).out.splitlines()
+    _, registered, observed = mutirao("container", env=without_bubblewrap).out.splitlines()
 
     assert registered.split() == ["registered", "running", "(bubblewrap)"]
     assert observed.startswith("observed") and "not installed" in observed

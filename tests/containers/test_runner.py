@@ -2,7 +2,8 @@
 
 import signal
 
-from support.engines import FULL, needs_engines
+import pytest
+from support.engines import FULL
 from support.harness import Repo, processes_with, wait_until
 from support.model import done, sh, write
 from support.runners import Runners
@@ -39,6 +40,7 @@ def test_nothing_runs_until_a_runner_connects_and_a_dropped_one_leaves_a_call_wi
     assert list(mutirao.home.glob("projects/*/*/*/workspace/*")) == []
 
 
+@pytest.mark.long
 def test_a_runner_needs_an_owners_token_and_a_clone_and_comes_back_after_the_server_does(runners, server, tmp_path):
     maintainer = server.member(runners.owner, runners.project, "maintainer")
     for options, reason in [
@@ -79,7 +81,7 @@ def play_the_demo(server, folder, *flags, **env):
     return runners.owner(f"GET {runners.project}/container")
 
 
-@needs_engines
+@pytest.mark.long
 def test_the_demo_runs_to_a_merge(server, tmp_path):
     assert play_the_demo(server, tmp_path / "demo")["backend"] == "bubblewrap"
 

@@ -3,7 +3,8 @@ from typing import get_args
 import pytest
 
 from mutirao.core.errors import UsageError
-from mutirao.core.states import ContainerState, check_container_move, check_image
+from mutirao.core.images import check_image
+from mutirao.core.states import ContainerState, check_container_move
 
 DIGEST = "@sha256:" + "0" * 64
 

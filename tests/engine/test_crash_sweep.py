@@ -17,7 +17,7 @@ from support.model import ScriptedServer, call, done, sh, verdict, write
 
 from mutirao.core import events as ev
 
-SHARDS = 8
+SHARDS = 8 if EXHAUSTIVE else 3
 RANDOM_KILLS = int(os.environ.get("RANDOM_KILLS", "16"))
 # Every effect appends, so one that is repeated shows in the final tree.
 FINAL_TREE = {
@@ -168,6 +168,7 @@ def test_a_kill_at_any_boundary_continues_by_itself_to_the_same_tree(shard, boun
         play_with_tripwire(tmp_path / f"point-{point}-", point)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize("seed", range(2))
 def test_kills_at_random_instants_continue_to_the_same_tree(seed, tmp_path):

@@ -169,6 +169,7 @@ def way(tmp_path_factory):
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.long
 def test_a_kill_at_any_boundary_of_an_idea_continues_by_itself_with_nothing_doubled(shard, way):
     points = [(step, point) for step in way.steps for point in range(1, len(step.boundaries) + 1)]
     print(f"{len(points)} points")

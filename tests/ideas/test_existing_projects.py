@@ -2,7 +2,6 @@
 
 import pytest
 from support.backlogs import title_of
-from support.crashes import EXHAUSTIVE
 from support.harness import CHECK
 from support.ideas import (
     FIRST_REPLIES,
@@ -61,7 +60,7 @@ def test_an_idea_for_a_foreign_project_changes_its_code_and_the_next_starts_from
     assert [found["version"] for found in mutirao.payloads("artifact.module_map")] == [1, 2]
 
 
-@pytest.mark.skipif(not EXHAUSTIVE, reason="too slow for a plain run")
+@pytest.mark.long
 def test_a_second_idea_for_our_own_project_keeps_its_commands_and_brings_its_documents_up_to_date(
     founder, mutirao, model
 ):

@@ -5,7 +5,6 @@ import threading
 
 import pytest
 from support import peek
-from support.crashes import EXHAUSTIVE
 from support.harness import CHECK, wait_until
 from support.ideas import (
     FIRST_REPLIES,
@@ -23,7 +22,6 @@ from support.model import call, done, verdict, write
 
 from mutirao.core import events as ev
 
-exhaustive_only = pytest.mark.skipif(not EXHAUSTIVE, reason="too slow for a plain run")
 CI = ".github/workflows/ci.yml"
 INJECTABLE = WORKFLOW.replace("on: push", "on: issues").replace(
     "sh test_smoke.sh", "echo ${{ github.event.issue.title }}"
@@ -56,6 +54,7 @@ def activate_without_developers(founder):
             founder("stop", found.id)
 
 
+@pytest.mark.long
 def test_no_plan_starts_and_no_task_is_claimed_until_the_container_runs(founder, mutirao, model):
     planned = plan(*(task(f"T{number}") for number in range(10)))
     release = threading.Event()
@@ -89,6 +88,7 @@ def test_no_plan_starts_and_no_task_is_claimed_until_the_container_runs(founder,
     release.set()
 
 
+@pytest.mark.long
 def test_the_check_qa_and_secops_correct_infra_until_it_blocks_and_a_resume_gives_it_more(founder, mutirao, model):
     def mend_ci(request):
         assert "template-injection" in request.last and request.last.startswith("Your branch mutirao/infra")
@@ -223,7 +223,7 @@ def test_a_revised_plan_changes_drops_and_brings_back_tasks_that_have_not_starte
     assert revise() == [("renamed", "todo", 2), ("t2", "closed", 2), ("t3", "todo", 2), ("t2", "todo", 2)]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_waived_finding_lets_a_leads_blocked_branch_through_as_it_is(founder, mutirao, model):
     script_team(model, infra_workflows=[workflow(INJECTABLE)], dev_lead=ONE_TASK)
     shape(founder)
@@ -238,7 +238,7 @@ def test_a_waived_finding_lets_a_leads_blocked_branch_through_as_it_is(founder, 
     assert len(model.of("infra-lead")) == turns
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_changed_commands_wait_for_the_plan_again_and_work_under_way_moves_onto_their_files(founder, mutirao, model):
     check = f"sh lint.sh && {{ {CHECK}; }}"
     script_team(
@@ -267,7 +267,7 @@ def test_changed_commands_wait_for_the_plan_again_and_work_under_way_moves_onto_
     assert [(found.state, found.rounds) for found in tasks(mutirao)] == [("merged", 0)] * 4
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_second_revision_reaches_a_lead_who_still_has_the_branch(founder, model):
     script_team(model, infra_lead=[FIRST, talk("Which port?"), open_pr()], dev_lead=ONE_TASK)
     shape(founder)

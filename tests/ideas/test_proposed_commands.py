@@ -5,12 +5,10 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support.crashes import EXHAUSTIVE
 from support.harness import CHECK
 from support.ideas import SCAFFOLD, commands, file, hand_in, open_pr, plan, script_team, task
 from support.model import call, done, sh, write
 
-exhaustive_only = pytest.mark.skipif(not EXHAUSTIVE, reason="too slow for a plain run")
 # Run by the command's process, where every name then leads to the test's own registry.
 MIRROR_DNS = partial(
     exec,
@@ -74,6 +72,7 @@ def develop(request):
     ]
 
 
+@pytest.mark.long
 def test_a_proposed_setup_starts_with_the_plan_gets_no_secret_and_reaches_only_approved_hosts(
     founder, mutirao, model, registry
 ):
@@ -108,7 +107,7 @@ def test_a_proposed_setup_starts_with_the_plan_gets_no_secret_and_reaches_only_a
     assert mutirao.approvals() == []
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_persons_own_setup_keeps_its_secret_and_hosts_when_infra_changes_only_the_check(
     founder, mutirao, model, repo, registry
 ):
@@ -120,7 +119,7 @@ def test_a_persons_own_setup_keeps_its_secret_and_hosts_when_infra_changes_only_
     assert registry.requests == ["/lib?token=sesame-of-the-test"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_setup_that_a_person_made_their_own_still_finds_its_manifest_on_infras_branch(
     founder, mutirao, model, registry
 ):
@@ -138,7 +137,7 @@ def test_a_setup_that_a_person_made_their_own_still_finds_its_manifest_on_infras
     assert founder.work(expect=0)["tasks"][1]["state"] == "awaiting_user"
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_task_blocked_before_infras_branch_was_merged_resumes_on_a_base_that_can_be_set_up(founder, mutirao, model):
     script_team(
         model,
@@ -153,7 +152,7 @@ def test_a_task_blocked_before_infras_branch_was_merged_resumes_on_a_base_that_c
     assert founder.work(expect=0)["tasks"][-1]["state"] == "awaiting_user"
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_task_run_before_infras_branch_is_merged_builds_on_it(founder, mutirao, model):
     script_team(model, infra_lead=scaffold_without_network(), dev_lead=ONE_TASK, developer=[develop])
     groundwork = founder.build()["tasks"][1]

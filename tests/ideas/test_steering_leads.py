@@ -1,5 +1,6 @@
 import threading
 
+import pytest
 from support.harness import wait_until
 from support.ideas import FIRST_REPLIES, IDEA, brief, rules, script_team, talk
 from support.model import Raw, call
@@ -18,6 +19,7 @@ def only_lead(status):
     return lead["agent"], lead["waiting_for"]
 
 
+@pytest.mark.long
 def test_a_lead_is_stopped_paused_and_blocked_like_a_task_and_keeps_its_history(founder, mutirao, model):
     release = threading.Event()
     script_team(
@@ -63,6 +65,7 @@ def test_a_lead_is_stopped_paused_and_blocked_like_a_task_and_keeps_its_history(
     assert founder.work()["ideas"][0]["leads"][0]["approval"] == question["id"]
 
 
+@pytest.mark.long
 def test_the_workflows_subagent_is_steered_by_its_leads_name(founder, mutirao, model):
     misplaced = call("submit_workflow", path="ci.yml", content="on: push\n")
     script_team(

@@ -25,6 +25,7 @@ def is_green(repo):
     return subprocess.run(["sh", "-c", CHECK], cwd=repo.path, capture_output=True).returncode == 0
 
 
+@pytest.mark.long
 def test_twenty_tasks_with_both_kinds_of_conflict_survive_a_kill_and_merge_green(mutirao, model, repo):
     repo.commit({"list.txt": "items:\n", "lib.sh": "shout() { echo HELLO; }\n"})
     tickets = ["Apples", "Pears", "Rename shout", "Call shout"]
@@ -203,6 +204,7 @@ def test_a_developer_takes_its_next_task_while_the_last_is_in_review(mutirao, mo
     assert {task["state"] for task in run_backlog(mutirao, "- A\n- B\n", "--parallel", 1).values()} == {"awaiting_user"}
 
 
+@pytest.mark.long
 def test_a_blocked_foundation_stalls_what_needs_it_and_says_so_once(mutirao, model):
     replies = adds("Walls", "Roof", "Shed")
     replies["Foundation"] = [

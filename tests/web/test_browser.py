@@ -115,6 +115,7 @@ def test_a_first_run_leads_from_the_link_to_a_steered_and_merged_task(server_wit
     assert (repo.path / "greeting.txt").read_text() == "hello, world\n"
 
 
+@pytest.mark.long
 def test_a_backlog_is_uploaded_reviewed_and_merged_and_no_update_disturbs_the_reader(server, tab, model, repo):
     may_build, may_judge, may_revise = (threading.Event() for _ in range(3))
     script_by_title(
@@ -192,6 +193,7 @@ http.server.ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Echo).se
 """
 
 
+@pytest.mark.long
 def test_an_idea_goes_through_a_form_and_three_decisions_to_a_preview_and_merges(server, tab, model, founder):
     guest = {"name": "Guest", "description": HOSTILE, "modules": ["door"]}
     c4 = call("record_c4", system=MARKUP, people=[guest], outside_systems=[guest | {"name": MARKUP}])

@@ -28,6 +28,9 @@ def pins(server, model):
         "repo": str(server.mutirao.repo.path),
         "dir": str(server.mutirao.folder / "founded"),
         "base": "main",
+        "sandbox": "bubblewrap",
+        "image": "",
+        "on_runner": False,
         "provider": "openai-chat",
         "address": "",  # the server's environment has the scripted model's
         "model": MODEL,
@@ -47,6 +50,7 @@ def fields_of(document, operation):
 
 
 @pytest.mark.timeout(1500 if EXHAUSTIVE else 180)
+@pytest.mark.long
 def test_no_generated_request_is_answered_with_a_server_error(server, model):
     import requests
     import schemathesis  # slow, and every worker would pay for it on collection

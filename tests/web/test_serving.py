@@ -3,6 +3,7 @@
 import signal
 import threading
 
+import pytest
 from support.harness import wait_until
 from support.model import call, done, write
 from support.web import Client, Server, adopt
@@ -87,6 +88,7 @@ def test_an_agent_is_resumed_only_from_an_interruption(mutirao, model, repo):
     owner(f"POST {agents}/dev-1/resume", expect=409)
 
 
+@pytest.mark.long
 def test_a_preview_answers_to_its_own_name_and_a_merge_takes_only_the_commit_that_was_reviewed(server, model, repo):
     model.script([EDIT, done()], [write("greeting.txt", "hello again\n"), done()])
     owner = server.owner()

@@ -65,16 +65,17 @@ async def _in_container(db: Database, container: Container, probe: str) -> backe
 
 
 async def toolchains(db: Database, project: Project) -> list[str] | None:
-    """What a sandbox can run, with versions. None where that depends on an image that is not running yet."""
+    """What a sandbox can run, with versions. None where that cannot be found out yet."""
     with db.read() as tx:
         container = tx.find(Container, project.id) if containers.is_running(tx, project.id) else None
     if project.settings.on_runner or (project.settings.sandbox != "bubblewrap" and not container):
         return None
-    on_engine = container and container.backend != "bubblewrap"
-    trial = await (
-        _in_container(db, container, _TOOLCHAINS) if container and on_engine else _on_bubblewrap(_TOOLCHAINS)
-    )
-    return sorted(trial.output.splitlines())
+    try:
+        if container and container.backend != "bubblewrap":
+            return sorted((await _in_container(db, container, _TOOLCHAINS)).output.splitlines())
+        return sorted((await _on_bubblewrap(_TOOLCHAINS)).output.splitlines())
+    except Failed:  # the container's start reports that
+        return None
 
 
 async def observe(db: Database, project: Project) -> Observation:
