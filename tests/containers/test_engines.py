@@ -248,3 +248,16 @@ def test_through_a_broker_the_server_needs_no_engine_but_the_token(mutirao, mode
 
     assert "refused the token" in wrong.err
     assert mutirao.run("--image", image)["state"] == "awaiting_user"
+
+
+def test_a_tool_that_the_image_lacks_is_nobodys_fault_and_another_image_is_checked_afresh(mutirao, model, engine):
+    model.script(write("new.txt", "new\n"), done())
+    check = "python3 -c 'print(1, \"passed\")'"
+    mutirao.run("--image", engine.image(), task="First", check=check)
+
+    second = mutirao.run("--image", engine.image(BUSYBOX), task="Second", check=check, expect=1)
+    assert (second["failure"]["origin"], second["cost"]["steps"]) == ("infra", 0)
+
+    mutirao("config", "--image", FULL)
+    mutirao("resume", second["id"])
+    assert mutirao.work()["state"] == "awaiting_user"

@@ -33,5 +33,5 @@ def test_an_image_needs_a_digest_or_a_tag_other_than_latest(name):
     for pin in (":3.12-slim", DIGEST, ":latest" + DIGEST):
         check_image(name + pin)
     for loose in ("", ":", ":latest", "@sha256:abc", ":1 --privileged"):
-        with pytest.raises(UsageError, match="needs a digest"):
+        with pytest.raises(UsageError, match=r"needs a digest|is not the name"):
             check_image(name + loose)

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from support.boxes import BACKENDS, on
+from support.engines import ENGINES
 from support.harness import processes_with
 
 from mutirao.core.states import Resources
@@ -54,21 +55,26 @@ def test_a_server_is_there_for_the_next_command_but_not_for_another_sandbox(star
     assert second.out("find /workspace /tmp ~ -name mine") == ""
 
 
-def test_processes_are_bounded_exactly_where_the_sandbox_says_so(start_box):
+def test_processes_are_bounded_exactly_where_the_sandbox_says_so(start_box, backend):
     box = start_box(resources=Resources(processes=20))
 
+    assert backend not in ENGINES or set(box.sandbox.limits) == {"cpu", "memory", "pids"}
     result = box.run("sh -c 'for n in $(seq 40); do sleep 100 & done; echo all started'")
 
     assert ("all started" in result.output) == ("pids" not in box.sandbox.limits)
 
 
-def test_memory_is_bounded_exactly_where_the_sandbox_says_so(start_box):
+def test_memory_is_bounded_exactly_where_the_sandbox_says_so(start_box, tmp_path, monkeypatch):
+    (users := tmp_path / "users").mkdir()
+    monkeypatch.chdir(users)
     box = start_box(resources=Resources(memory_mib=48))
 
     result = box.run("dd if=/dev/zero of=/dev/null bs=128M count=1")
 
     assert result.exit_code == (137 if "memory" in box.sandbox.limits else 0)
     assert box.out("echo next") == "next\n"
+    box.close()
+    assert list(users.iterdir()) == []
 
 
 def test_cpu_time_is_bounded_exactly_where_the_sandbox_says_so(start_box):
@@ -88,3 +94,7 @@ def test_a_timeout_ends_a_command_that_used_up_the_processes(start_box, sleeper,
     assert box.run(f"for n in $(seq 40); do {child} & done; wait", 0.3).timed_out
 
     box.until(lambda: not processes_with(child.mark))
+
+
+def test_its_own_name_resolves(box):
+    assert box.out("python3 -c 'import socket as s; print(s.gethostbyname(s.gethostname()))'").startswith("127.")

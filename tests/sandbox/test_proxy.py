@@ -87,3 +87,11 @@ def test_a_malformed_request_is_turned_down(box, line):
 
     assert answer == "HTTP/1.1 400 Not a proxy request\r\n"
     assert box.decisions == []
+
+
+def test_the_way_to_the_proxy_outlives_an_agent_that_kills_servers(start_box, site):
+    box = start_box(listing(site.address))
+
+    box.run("for p in $(grep -lsE 'serve[r]|per[l]' /proc/[0-9]*/cmdline | cut -d/ -f3); do kill $p; done")
+
+    assert box.out(f"{CURL} --retry 5 --retry-connrefused http://{site.address}/ 2>/dev/null") == "from the site\n"

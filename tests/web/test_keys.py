@@ -73,8 +73,8 @@ def test_a_key_goes_only_to_the_address_that_it_was_entered_for(bare, mutirao, m
     owner(f"PATCH {adopt(owner, mutirao.repo)}/settings", models={"qa": "ollama:small"})
     owner("PUT /model", provider="ollama", name="small", address=f"{model.origin}/v3")
     assert model.requests[-1].path == "/v3/chat/completions"
-    owner("DELETE /model/variables/OPENAI_API_KEY")
-    assert owner("GET /model")["variables"] == {"OPENAI_BASE_URL": "stored", "OLLAMA_BASE_URL": "stored"}
+    owner("DELETE /model/variables/OPENAI_BASE_URL")
+    assert owner("GET /model")["variables"] == {"OLLAMA_BASE_URL": "stored"}
 
 
 def test_the_environment_beats_a_stored_key_and_a_damaged_vault_key_is_explained(bare, mutirao, model, choice):
@@ -84,6 +84,7 @@ def test_the_environment_beats_a_stored_key_and_a_damaged_vault_key_is_explained
 
     assert owner("GET /model")["variables"] == {"OPENAI_API_KEY": "environment", "OPENAI_BASE_URL": "stored"}
     assert "that wins" in owner("PUT /model", **choice, expect=400)["detail"]
+    assert "would be sent" in owner("PUT /model", **choice | {"key": ""}, expect=400)["detail"]
     owner("PUT /model", provider="openai-chat", name="chosen")
     assert model.requests[-1].headers["authorization"] == "Bearer from-the-environment"
 

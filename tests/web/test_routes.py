@@ -28,10 +28,10 @@ _TABLE = {
         GET P/tasks/{task}/diff, GET P/merge, GET P/threads/{thread}/events, GET P/approvals, GET P/ideas,
         GET P/ideas/{idea}/artifacts, GET P/events, GET P/stream,
         GET /appP, GET /appP/merge, GET /appP/tasks, GET /appP/tasks/{task}, GET /appP/tasks/{task}/diff,
-        GET /appP/threads/{thread}, GET /appP/artifacts, GET /appP/container, GET /appP/container/observed,
-        GET /appP/spend, GET /appP/log""",
+        GET /appP/tasks/{task}/patch, GET /appP/threads/{thread}, GET /appP/artifacts, GET /appP/container,
+        GET /appP/container/observed, GET /appP/spend, GET /appP/log""",
     "developer": """
-        GET P/settings, GET P/permissions, POST P/agents/{agent}/rearm, POST P/tasks, POST P/backlog,
+        GET P/settings, GET P/permissions, POST P/resume, POST P/agents/{agent}/rearm, POST P/tasks, POST P/backlog,
         POST P/tasks/{task}/revise, POST P/tasks/{task}/close,
         POST P/tasks/{task}/preview, DELETE P/tasks/{task}/preview,
         POST P/threads/{thread}/messages, DELETE P/threads/{thread}/messages/{message}, POST P/threads/{thread}/stop,
@@ -115,7 +115,7 @@ def test_each_route_refuses_everyone_below_its_least_role_and_admits_that_role(w
                 wrong.append(f"{route} answers {status} to {rank}")
         if route != "POST /logout":
             ids = world.own.ids if route.startswith("GET") else {"project": world.own.ids["project"]}
-            quick = {"verify": True} if route.endswith("doctor") else None
+            quick = {"doctor": {"verify": True}, "patch": {"commit": ids.get("commit")}}.get(route.rpartition("/")[2])
             status, text = send(world.people[least], route, ids, misfit, params=quick)
             if status in (401, 403) or status >= (400 if "GET /" in route and route != "GET /static" else 500):
                 wrong.append(f"{route} answers {status} to {least}: {text[:200]}")
@@ -139,7 +139,7 @@ def test_nothing_that_a_member_can_read_shows_another_project(world):
         if route.startswith("GET") and LEAST[route] != "admin":
             for thread in ("thread", "lead", "task") if "{thread}" in route else ("thread",):
                 ids = world.own.ids | {"thread": world.own.ids[thread]}
-                commit = {"commit": ids["commit"]} if route.endswith("diff") else None
+                commit = {"commit": ids["commit"]} if route.endswith(("diff", "patch")) else None
                 seen[route, thread] = send(world.people["owner"], route, ids, params=commit)[1]
 
     assert [(route, mark) for route, text in seen.items() for mark in marks if mark in text] == []

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import sqlalchemy as sa
-
 from mutirao.core import events as ev
 from mutirao.core.errors import Failed, RunnerAway
 from mutirao.core.text import count
@@ -21,7 +19,6 @@ from mutirao.sandbox.sandbox import Spec
 from mutirao.store import containers
 from mutirao.store.database import Database
 from mutirao.store.rows import Container, Project
-from mutirao.store.tables import passed_trees
 from mutirao.store.transaction import Source, Transaction
 
 _TOOLCHAINS = """for tool in python3 node deno bun go cargo java ruby php dotnet elixir gcc make uv; do
@@ -154,7 +151,7 @@ def begin(tx: Transaction, source: Source, wanted: Environment) -> tuple[Contain
     container = tx.find(Container, source.project_id)
     is_another = container is not None and (container.backend, container.image) != (wanted.backend, wanted.image)
     if container and is_another:
-        tx.execute(sa.delete(passed_trees).where(passed_trees.c.project_id == source.project_id))
+        containers.forget_results(tx, source.project_id)
         if container.state not in ("failed", "removed"):
             container = containers.register(tx, source, "removed")
     if container is None or container.state in ("failed", "removed"):

@@ -35,7 +35,9 @@ class Denied(Failed):
         super().__init__(
             "policy",
             f"{action.type} `{one_line(action.subject)}` was denied: {reason}.",
-            "Change the rule or your mind, then try again.",
+            "Ask someone who has that role."
+            if reason.endswith(" role")
+            else "Change the rule or your mind, then try again.",
         )
 
 

@@ -1,7 +1,6 @@
 """The arguments that several commands share."""
 
 import math
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -73,9 +72,7 @@ Lead = Annotated[str, typer.Argument(metavar="LEAD", help="Such as architect, or
 def models(app: "App", repo: str | None, default: str | None, role_model: list[str] | None) -> "ModelChoice":
     from mutirao.service.models import choose
 
-    variables = {role: os.environ.get(f"MUTIRAO_MODEL_{role.upper()}") for role in ("developer", "qa", "leads")}
-    by_role = {role: name for role, name in variables.items() if name}
-    by_role |= {role: name for role, _, name in (item.partition("=") for item in role_model or [])}
+    by_role = {role: name for role, _, name in (item.partition("=") for item in role_model or [])}
     return choose(app, repo, default, by_role)
 
 

@@ -16,6 +16,8 @@ _IMAGE = re.compile(
 _HUB = "docker.io"
 # Each has git and a compiler too.
 _FOR_KIND = {"Python": "python:3.12", "Node": "node:22", "Go": "golang:1", "Rust": "rust:1"}
+_FOR_ANY = "buildpack-deps:bookworm"
+OFFICIAL = (*_FOR_KIND.values(), _FOR_ANY)
 
 
 def check_image(image: str) -> None:
@@ -42,4 +44,4 @@ def in_full(image: str) -> str:
 
 def for_kind(kind: str) -> str:
     """For a project that has no image, by the first ecosystem that was detected in it."""
-    return _FOR_KIND.get(kind.partition(" ")[0], "buildpack-deps:bookworm")
+    return _FOR_KIND.get(kind.partition(" ")[0], _FOR_ANY)

@@ -189,6 +189,8 @@ class Bench:
             tree, backends.make(self._environment.backend, spec, proxy, self._broker), Egress()
         )
         await opened.sandbox.start()
+        if key not in self._open:  # its close overtook this
+            await opened.sandbox.close()
         return opened.sandbox.limits, opened.sandbox.lacks
 
     async def run(

@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -41,23 +42,25 @@ async def serve(
         query = urlencode({"project": project, "name": identity.read_text(), "version": version("mutirao")})
         address, pause = f"ws{url.scheme[4:]}://{url.netloc}/runner?{query}", 0.0
         while True:
+            began, cause = time.monotonic(), ""
             try:
                 async with connect(
                     address,
                     additional_headers={"Authorization": f"Bearer {token}"},
                     max_size=link.MAX_MESSAGE_BYTES,
                     ping_interval=10,
+                    ping_timeout=link.SECONDS_OF_SILENCE,
                     proxy=True if url.scheme == "https" else None,
                 ) as connection:
-                    pause = 0
                     await answer_calls(connection, home, choices, tell)
             except InvalidStatus as error:
                 if error.response.status_code < 500:
                     raise MutiraoError(f"{server} refused the connection ({error.response.status_code}).") from None
-            except (OSError, WebSocketException):
-                pass
-            if not pause:
-                tell(f"Not connected to {server}. Trying again.")
+            except (OSError, WebSocketException) as error:
+                cause = f" ({error})"
+            if not pause or time.monotonic() - began > _LONGEST_PAUSE:
+                pause = 0
+                tell(f"Not connected to {server}{cause}. Trying again.")
             await asyncio.sleep(pause := min(pause * 2 or 0.25, _LONGEST_PAUSE))
 
 

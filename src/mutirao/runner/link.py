@@ -6,16 +6,19 @@ import json
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cache
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+from weakref import WeakSet
 
 from pydantic import ConfigDict, TypeAdapter
 
 from mutirao.core.errors import Failed, Failure, RunnerAway
 from mutirao.core.text import storable
 from mutirao.runner.bench import Bench, TreeMissing
+from mutirao.sandbox.sandbox import Sandbox
 
 P = ParamSpec("P")
 R = TypeVar("R")
 MAX_MESSAGE_BYTES = 512 << 20
+SECONDS_OF_SILENCE = 120  # a ping waits behind a large message
 _BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _METHODS = {name: method for name, method in vars(Bench).items() if not name.startswith("_")}
 
@@ -47,6 +50,7 @@ class Link:
         self._send, self._numbers = send, itertools.count()
         self._waiting: dict[int, asyncio.Future[tuple[bytes, bytes] | None]] = {}
         self.is_open = True
+        self.sandboxes: WeakSet[Sandbox] = WeakSet()  # which end with the connection
 
     async def call(
         self, method: Callable[Concatenate[Bench, P], Coroutine[Any, Any, R]], *arguments: P.args, **_: P.kwargs
@@ -81,6 +85,8 @@ class Link:
 
     def close(self) -> None:
         self.is_open = False
+        for sandbox in self.sandboxes:
+            sandbox.alive = False
         for answer in self._waiting.values():
             if not answer.done():
                 answer.set_result(None)

@@ -70,7 +70,7 @@ class RemoteTree(Tree):
     async def remove(self) -> None:
         """A runner that is away drops it as it next connects."""
         if self.folder.exists():
-            shutil.rmtree(self.folder)
+            await super().remove()
             with suppress(RunnerAway):
                 await _link(self.folder).call(Bench.remove_tree, name_of(self.folder))
 
@@ -91,6 +91,7 @@ class RemoteSandbox(Sandbox):
     def __init__(self, spec: Spec, proxy: Proxy) -> None:
         super().__init__(spec)
         self._proxy, self._key, self._link = proxy, secrets.token_hex(8), _link(spec.folder)
+        self._link.sandboxes.add(self)
         self._collectors: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:

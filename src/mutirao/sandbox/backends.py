@@ -89,6 +89,9 @@ async def try_out(sandbox: Sandbox, probe: str = "true") -> Trial:
         await sandbox.start()
         if not (result := await sandbox.run(probe, 30)).ok:
             raise Failed("infra", f"A sandbox starts but runs nothing: {result.output}.", "It needs sh and setsid.")
+        if not (await sandbox.run(": >written", 30)).ok:
+            advice = "The engine maps users, as Docker's userns-remap does. Turn that off."
+            raise Failed("infra", "A sandbox cannot write to its own tree.", advice)
     finally:
         await sandbox.close()
         shutil.rmtree(folder, ignore_errors=True)

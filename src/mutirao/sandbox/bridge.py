@@ -12,7 +12,7 @@ from mutirao.core.errors import Failed
 from mutirao.sandbox.proxy import Proxy
 from mutirao.sandbox.sandbox import CHANNEL, PROXY_PORT, Stream
 
-_AT_ONCE = 64  # each is a process of the engine's on the host
+_AT_ONCE = 32  # each takes five of the sandbox's processes
 _COPY = "dd bs=65536"  # BusyBox's cat would splice from the socket, and hold the pipe's lock while it waits
 _HANDLER = f"""f={CHANNEL}/call$$; mkfifo $f.up $f.down; echo $$ >{CHANNEL}/calls
 exec 2>/dev/null 3<&0; {_COPY} <&3 >$f.up & {_COPY} <$f.down; kill $!; rm -f $f.up $f.down"""
@@ -31,11 +31,15 @@ while True:
         subprocess.Popen(["sh", "{CHANNEL}/handler"], stdin=client, stdout=client)"""
 _PORT_IS_OPEN = f"grep -qs ':{PROXY_PORT:04X} [0-9A-F:]* 0A' /proc/net/tcp /proc/net/tcp6"
 # The two netcats are BusyBox's large and small ones. This prints a line once one of them listens, or none can.
-_LISTEN = f"""exec 2>/dev/null; printf %s {quote(_HANDLER)} >{CHANNEL}/handler; mkfifo {CHANNEL}/calls
-{{ perl -e {quote(_PERL)} || python3 -I -S -c {quote(_PYTHON)} ||
-   nc -lk -p {PROXY_PORT} -e sh {CHANNEL}/handler || nc -ll -p {PROXY_PORT} -e sh {CHANNEL}/handler; }} >/dev/null &
+# A listener that is killed, as by an agent's `pkill`, is started again.
+_LISTEN = f"""exec 2>/dev/null; cd {CHANNEL}; mkfifo calls
+printf %s {quote(_HANDLER)} >handler; printf %s {quote(_PERL)} >a; printf %s {quote(_PYTHON)} >b
+listen() {{ "$@"; [ $? -gt 128 ]; }}
+while listen perl a || listen python3 -I -S b || listen nc -lk -p {PROXY_PORT} -e sh {CHANNEL}/handler ||
+    listen nc -ll -p {PROXY_PORT} -e sh {CHANNEL}/handler; do :; done >/dev/null &
 until {_PORT_IS_OPEN}; do kill -0 $! || exit; sleep 0.02; done
-echo listening; exec cat <>{CHANNEL}/calls"""
+echo listening; exec cat <>calls
+"""
 # An `exec` shows no end of its output until it exits. A tunnel is over once its client has closed.
 _JOIN = f"""exec 3<&0 4<{{0}}.up; {_COPY} <&3 >{{0}}.down &
 IFS= read -r line <&4; printf '%s\\n' "$line"; cat <&4
@@ -50,7 +54,8 @@ class Bridge:
 
     async def open(self) -> bool:
         """False where the image has nothing that can listen."""
-        reader, writer = await self._execute(_LISTEN)
+        reader, writer = await self._execute("exec sh -s")
+        writer.write(_LISTEN.encode())
         if is_listening := await reader.readline() == b"listening\n":
             self._spawn(self._answer(reader, writer))
         else:
@@ -85,5 +90,6 @@ class Bridge:
 
 def dial(address: str, port: int) -> str:
     """A script that joins its own input and output to a port inside."""
-    with_bash = f"exec 3<>/dev/tcp/{address}/{port} || exit; {_COPY} <&0 >&3 & {_COPY} <&3; kill $!"
+    with_bash = f"exec 3<>/dev/tcp/{address}/{port} || exit; {_COPY} <&3 & out=$!; "
+    with_bash += f"{{ {_COPY} >&3; kill $out; }} <&0 & wait $out; kill $!"
     return f"if command -v bash >/dev/null; then exec bash -c {quote(with_bash)}; else exec nc {address} {port}; fi"

@@ -106,7 +106,8 @@ class LocalBroker:
         )
 
     async def exec(self, sandbox: SandboxId, script: str) -> Stream:
-        return await self._of(sandbox.project)[0].exec(self._name(sandbox), script)
+        name, root = self._name(sandbox), self._home.folder(sandbox.project).root
+        return await self._of(sandbox.project)[0].exec(name, root, script)
 
     async def stop(self, sandbox: SandboxId) -> None:
         await self._remove(sandbox.project, lambda name: name == self._name(sandbox), [self._name(sandbox)])

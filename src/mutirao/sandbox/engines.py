@@ -88,6 +88,8 @@ class Engine:
         info = json.loads(await self._ask("info", "--format={{json .}}"))
         if errors := info.get("ServerErrors"):  # older clients then exit with 0
             raise self._fault("docker does not answer", " ".join(errors).encode())
+        if "host" in info:
+            raise Failed("infra", "This docker is Podman under another name.", "Use --sandbox podman.")
         self._rootless = "name=rootless" in (info.get("SecurityOptions") or ())
 
     async def has(self, image: str) -> bool:
@@ -128,7 +130,7 @@ class Engine:
             "-c",
             f"echo {_UP.decode().strip()}; while read -r _; do :; done",
         )
-        reader, writer = await self._attach("run", *self._options(spec), *command, with_errors=True)
+        reader, writer = await self._attach(spec.folder, "run", *self._options(spec), *command, with_errors=True)
         try:
             async with asyncio.timeout(_SECONDS):
                 await reader.readuntil(_UP)
@@ -147,6 +149,7 @@ class Engine:
         options = [
             *("--rm", "--interactive", "--init", "--pull=never", "--no-healthcheck", "--log-driver=none"),
             *(f"--name={spec.name}", "--hostname=sandbox", "--workdir=/", f"--user={user}", "--network=none"),
+            "--add-host=sandbox:127.0.0.1",
             *("--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only"),
             "--security-opt=label=disable",  # SELinux would otherwise refuse the tree
             *(
@@ -162,15 +165,18 @@ class Engine:
         ]
         return options + ["--userns=keep-id"] * bool(self._rootless and self.name == "podman")
 
-    async def exec(self, name: str, script: str) -> Stream:
-        return await self._attach("exec", "--interactive", "--", name, "sh", "-c", script, with_errors=False)
+    async def exec(self, name: str, folder: Path, script: str) -> Stream:
+        return await self._attach(folder, "exec", "--interactive", "--", name, "sh", "-c", script, with_errors=False)
 
-    async def _attach(self, *arguments: str, with_errors: bool) -> Stream:
+    async def _attach(self, folder: Path, *arguments: str, with_errors: bool) -> Stream:
+        """From a folder of ours, since Podman leaves a file named `oom` wherever it was started."""
         ours, theirs = socket.socketpair()
         with theirs, self._installed():
             errors = theirs.fileno() if with_errors else DEVNULL
             end = theirs.fileno()
-            client = Popen([self.name, *arguments], stdin=end, stdout=end, stderr=errors, start_new_session=True)
+            client = Popen(
+                [self.name, *arguments], stdin=end, stdout=end, stderr=errors, cwd=folder, start_new_session=True
+            )
         Thread(target=client.wait, daemon=True).start()  # it may outlast the event loop by a moment
         return await asyncio.open_connection(sock=ours)
 

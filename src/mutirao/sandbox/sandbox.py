@@ -108,7 +108,7 @@ class Sandbox(ABC):
         if self.alive:
             await self.offer(content)
         script = f"""set -e; f={quote(_located(path))}
-            if [ -L "$f" ]; then f=$(readlink -m "$f"); fi
+            if [ -L "$f" ]; then f=$(readlink -m "$f" 2>/dev/null || readlink -f "$f"); fi
             if [ -d "$f" ] || [ -z "${{f##*/}}" ]; then echo "it is a directory"; exit 1; fi
             [ -d "${{f%/*}}/" ] || mkdir -p "${{f%/*}}"
             draft="${{f%/*}}/.mutirao-draft"; trap '[ ! -e "$draft" ] || rm -f "$draft"' EXIT

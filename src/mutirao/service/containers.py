@@ -45,10 +45,32 @@ async def settle_backend(app: App, source: str, changes: projects.Changes, *, is
 
 
 async def configure(app: App, source: str, changes: projects.Changes) -> Project:
-    """Save a project's settings. An image may need another back end."""
-    return projects.adopt(
-        app, source, await settle_backend(app, source, changes) if changes.settings.get("image") else changes
-    )
+    """Save a project's settings. A running container follows them at once."""
+    if changes.settings.get("image"):
+        changes = await settle_backend(app, source, changes)
+    project = projects.adopt(app, source, changes)
+    container = registered(app, project)
+    if (
+        {"image", "sandbox"} & changes.settings.keys()
+        and container
+        and container.state == "running"
+        and not container.runner
+    ):
+        await start(app, project, await projects.kind_of(app, project), proven=True)
+    return project
+
+
+def image_for(app: App, project: Project, kind: str) -> str:
+    """The person's, or else the elected one, unless nobody was asked about its registry, or else an official one."""
+    if project.settings.image:
+        return project.settings.image
+    with app.db.read() as tx:
+        container = tx.find(Container, project.id)
+        known = (ideas.artifacts(tx, idea, names.LEADS) for idea in ideas.of_project(tx, project.id))
+        elected = [image.image for one in known if (image := one.get(ProjectImage))]
+    if container and container.image in (*elected, *images.OFFICIAL):
+        return container.image
+    return next((image for image in elected if not images.unfamiliar_registry(image)), images.for_kind(kind))
 
 
 async def start(app: App, project: Project, kind: str, *, proven: bool = False) -> tuple[str, ...]:
@@ -58,12 +80,7 @@ async def start(app: App, project: Project, kind: str, *, proven: bool = False) 
     """
     settings, before, source = project.settings, registered(app, project), Source(project.id, app.person)
     backend = settings.sandbox or "bubblewrap"
-    with app.db.read() as tx:
-        elected = (
-            ideas.artifacts(tx, idea, names.LEADS).get(ProjectImage) for idea in ideas.of_project(tx, project.id)
-        )
-        known = [settings.image, before.image if before else "", *(one.image for one in elected if one)]
-    wanted = Environment(backend, "" if backend == "bubblewrap" else next(filter(None, known), images.for_kind(kind)))
+    wanted = Environment(backend, "" if backend == "bubblewrap" else image_for(app, project, kind))
     notes = [f"bubblewrap uses the host's toolchains, so the image {settings.image} is not used."] * bool(
         settings.image and not wanted.image and not settings.on_runner
     )

@@ -20,11 +20,19 @@ from mutirao.team.team import Team
 
 async def diff(app: App, name: str) -> tuple[Task, bytes]:
     """The task's latest work, gated or not. `merge` will hold to the commit that this showed."""
-    with app.changing(name, "viewer") as (tx, task):
-        if task.commit is None:
-            raise MutiraoError(f"{task.id} has no commit yet.")
-        tx.update(task, shown=task.commit)
+    with app.db.read() as tx:
+        task = find_task(tx, name)
+    if task.commit is None:
+        raise MutiraoError(f"{task.id} has no commit yet.")
+    note_shown(app, task)
     return task, await _mirror(app, task).diff(task.start, task.commit)
+
+
+def note_shown(app: App, task: Task) -> None:
+    """`merge --all` leaves out a task that has changed since."""
+    if task.shown != task.commit:
+        with app.changing(task.id, "viewer") as (tx, current):
+            tx.update(current, shown=task.commit)
 
 
 async def patches(app: App, task: Task) -> list[tuple[str, str, bytes]]:

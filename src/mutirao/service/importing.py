@@ -13,8 +13,8 @@ from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
 from mutirao.service.app import MAX_TEXT_BYTES, App
 from mutirao.store import dependencies, runs
-from mutirao.store.rows import RunRow, Session, Task
-from mutirao.store.tables import projects, tasks
+from mutirao.store.rows import Member, RunRow, Session, Task
+from mutirao.store.tables import budgets, projects, sessions, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
 from mutirao.team import lifecycle
@@ -85,6 +85,12 @@ def add_backlog(tx: Transaction, queueing: Queueing, backlog: Backlog) -> tuple[
 
 def _take_over(tx: Transaction, session: Session, task_ids: list[str]) -> None:
     """This run's models and budget apply to what an earlier import left unfinished."""
+    if tx.get(Member, session.project_id, session.opened_by).role != "owner":  # only an owner may lift a limit
+        limited = sa.select(budgets.c.scope).where(budgets.c.max_usd.is_not(None))
+        own = sa.select(sessions.c.id).where(
+            sessions.c.opened_by == session.opened_by, ("session:" + sessions.c.id).not_in(limited)
+        )
+        task_ids = [task.id for task in tx.select(Task, tasks.c.id.in_(task_ids), tasks.c.session_id.in_(own))]
     tx.execute(sa.update(tasks).where(tasks.c.id.in_(task_ids)).values(session_id=session.id))
     theirs = run_table.c.task_id.in_(task_ids), run_table.c.state != "done"
     tx.execute(sa.update(run_table).where(*theirs).values(session_id=session.id))

@@ -1,5 +1,6 @@
 """Giving the team a task."""
 
+import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,7 +48,9 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
     """Everything is checked before anything is written."""
     text = None if request.backlog else checked_text(request.text or "", "task")
     head = await projects.read_head(request.repo, request.base)
-    backlog = importing.read_backlog(app, request.backlog, head.upstream.source) if request.backlog else None
+    backlog = None
+    if request.backlog:
+        backlog = await asyncio.to_thread(importing.read_backlog, app, request.backlog, head.upstream.source)
     changes = await check_means(app, models, head.upstream.source, request)
     project = projects.adopt(app, head.upstream.source, changes)
     survey = await projects.survey(app, project, head)

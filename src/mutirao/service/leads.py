@@ -123,10 +123,10 @@ def resume(app: App, name: str, model: str | None) -> str:
         return run.handle
 
 
-def resumable(app: App) -> list[str]:
+def resumable(app: App, project_id: str | None) -> list[str]:
     with app.db.read() as tx:
         theirs = [run for idea in tx.select(Idea) for run in ideas.runs_of(tx, idea)]
-    return [run.handle for run in theirs if run.waiting_for in _RESUMABLE]
+    return [run.handle for run in theirs if run.waiting_for in _RESUMABLE and project_id in (None, run.project_id)]
 
 
 def _at_work(tx: Transaction, idea: Idea, lead: str) -> RunRow | None:

@@ -40,6 +40,8 @@ VARIABLES = tuple(dict.fromkeys(name for one in PROVIDERS.values() for name in (
 
 def choose(app: App, repo: str | None, default: str | None, by_role: dict[str, str]) -> ModelChoice:
     """A model that is given beats those stored for the project, and those beat the installation's."""
+    variables = {role: os.environ.get(f"MUTIRAO_MODEL_{role.upper()}") for role in (names.DEVELOPER, "qa", "leads")}
+    by_role = {role: name for role, name in variables.items() if name} | by_role
     if not (default := (default or "").strip()) and app.home.exists:
         stored: dict[str, str] = {}
         with app.db.read() as tx, suppress(UsageError):
@@ -93,9 +95,9 @@ async def set_default(app: App, models: Models, name: str, key: str, address: st
     }
     for variable in given:
         if variable in vault.inherited():
-            raise UsageError(
-                f"{variable} is set where Mutirão was started, and that wins. Unset it, or leave this empty."
-            )
+            raise UsageError(f"{variable} is set where Mutirão was started, and that wins. Unset it to enter one here.")
+    if provider.address in given and provider.key in vault.inherited():
+        raise UsageError(f"The environment's {provider.key} would be sent to that address. Unset it first.")
     with app.db.read() as tx:
         stored = {found: value for found, value in vault.read(tx, app.home).items() if found not in vault.inherited()}
     _check_destination(provider, stored, given)
@@ -147,4 +149,7 @@ def remove_variable(app: App, models: Models, variable: str) -> None:
     app.require_owner_of_home()
     with app.db.write() as tx:
         vault.remove(tx, variable)
+        for provider in PROVIDERS.values():
+            if provider.address == variable and provider.key:  # or its key would go to the default address
+                vault.remove(tx, provider.key)
     models.forget()

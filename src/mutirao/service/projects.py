@@ -138,6 +138,7 @@ def _forget_container(tx: Transaction, actor: Source, folder: ProjectFolder) -> 
         if container.state not in ("failed", "removed"):
             container = containers.register(tx, actor, "removed")
         tx.update(container, runner=None, reachable=True)
+        containers.forget_results(tx, actor.project_id)
     for place in (*folder.trees.glob("*"), *folder.prepared.glob("*")):  # an engine removes a dead process's drafts
         place.rename(place.with_name(draft_name()))
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
 from mutirao.core import names
+from mutirao.core.actions import has_role
 from mutirao.core.errors import StillPaused, UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import WORKING
@@ -14,7 +15,7 @@ from mutirao.repo.mirror import Mirror
 from mutirao.service import leads
 from mutirao.service.app import App, find_task
 from mutirao.store import budgets, log, messages, runs
-from mutirao.store.rows import Base, Developer, Project, RunRow, Session, Task
+from mutirao.store.rows import Base, Developer, Member, Project, RunRow, Session, Task
 from mutirao.store.tables import developers, tasks
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import bases, briefs, lifecycle, stacking
@@ -26,20 +27,20 @@ _RESUMABLE = (tasks.c.state == "blocked") | (
 _ENDS_OTHERWISE = ("approval", "question", "dependency", "plan", "runner")
 
 
-async def resume(app: App, name: str | None, model: str | None = None) -> list[str]:
-    """Resume a task, a lead or an agent's tasks, or with no name everything. Return what was resumed."""
+async def resume(app: App, name: str | None, model: str | None = None, project_id: str | None = None) -> list[str]:
+    """Resume a task, a lead or an agent's tasks, or with no name everything in reach. Return what was resumed."""
     if model:
         Models(app.home).get(model)
     if name and leads.is_lead(name):
         return [leads.resume(app, name, model)]
     with app.db.write() as tx:
         agents = tx.select(Developer, *([developers.c.name == storable(name)] if name is not None else []))
-        resumed = [agent.name for agent in agents if _rearm(tx, app, agent)]
+        resumed = [agent.name for agent in agents if project_id in (None, agent.project_id) and _rearm(tx, app, agent)]
         if name is None or agents or name in (names.GATES, *names.REVIEWERS):
             chosen = [
                 task
                 for task in tx.select(Task, _RESUMABLE, order="created_at")
-                if name is None or name in _agents(tx, task)
+                if project_id in (None, task.project_id) and (name is None or name in _agents(tx, task))
             ]
         else:
             chosen = [find_task(tx, name)]
@@ -47,7 +48,7 @@ async def resume(app: App, name: str | None, model: str | None = None) -> list[s
         with suppress(*(() if name else (StillPaused,))):
             await resume_task(app, task, model)
             resumed.append(task.id)
-    for lead in [] if name is not None else leads.resumable(app):
+    for lead in [] if name is not None else leads.resumable(app, project_id):
         with suppress(StillPaused):
             resumed.append(leads.resume(app, lead, model))
     if not resumed and name is not None:
@@ -93,6 +94,8 @@ async def resume_task(app: App, task: Task, model: str | None) -> None:
             raise StillPaused(task.waiting_note)
         if model:
             tx.update(tx.get(Session, task.session_id), models=ModelChoice(default=model))
+        if task.failure and "needs the maintainer role" in task.failure.reason:
+            _vouch(tx, app, task)
         stacking.move_to_base(tx, task, base)
         for run in runs.unfinished(tx, task.id):
             tx.update(run, auto_resumes=0)
@@ -101,6 +104,12 @@ async def resume_task(app: App, task: Task, model: str | None) -> None:
             tx.wakes = True
         else:
             _continue(tx, app, task, tx.get(RunRow, task.run_id), base if base.recipe != before.recipe else None)
+
+
+def _vouch(tx: Transaction, app: App, task: Task) -> None:
+    """A maintainer who resumes a developer's work lends it their role from then on."""
+    if has_role(tx.get(Member, task.project_id, app.person).role, "maintainer"):
+        tx.update(tx.get(Session, task.session_id), opened_by=app.person)
 
 
 def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base | None) -> None:

@@ -1,6 +1,5 @@
 """Admitting a runner, and registering its coming and going."""
 
-import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -8,18 +7,19 @@ import sqlalchemy as sa
 
 from mutirao.actions.containers import Observation, begin, register_start
 from mutirao.core import events as ev
-from mutirao.core import images
 from mutirao.core.actions import Action
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.states import FINISHED
 from mutirao.core.text import listing
 from mutirao.repo.mirror import Mirror
+from mutirao.repo.trees import Tree
 from mutirao.runner import link
 from mutirao.runner.bench import Bench, Greeting
 from mutirao.runner.remote import name_of
 from mutirao.sandbox.broker import Environment
 from mutirao.service import members, projects
 from mutirao.service.app import App
+from mutirao.service.containers import image_for
 from mutirao.store import containers
 from mutirao.store.rows import Container, Project, Task
 from mutirao.store.tables import containers as container_table
@@ -87,11 +87,11 @@ async def _greet(app: App, project: Project, name: str, connection: link.Link) -
     trees = [*folder.trees.glob("*"), *folder.prepared.glob("*")]
     kept = [] if is_another else list(map(name_of, trees))
     greeting = await connection.call(
-        Bench.greet, recent.text.split(), project.settings.image, images.for_kind(kind), kept
+        Bench.greet, recent.text.split(), project.settings.image, image_for(app, project, kind), kept
     )
     moved = container is not None and (container.backend, container.image) != (greeting.backend, greeting.image)
     for tree in trees if is_another else folder.prepared.glob("*") if moved else ():
-        shutil.rmtree(tree)
+        await Tree(tree, Mirror(folder.mirror)).remove()
         await connection.call(Bench.remove_tree, name_of(tree))
     return greeting
 
@@ -102,6 +102,8 @@ def _register(tx: Transaction, app: App, project: Project, name: str, greeting: 
     if not tx.get(Project, project.id).settings.on_runner:
         raise UsageError("The project is no longer in runner mode.")
     container, _ = begin(tx, source, Environment(greeting.backend, greeting.image))
+    if container.runner not in (None, name):
+        containers.forget_results(tx, project.id)
     tx.update(container, runner=name, reachable=True)
     tx.emit(source, ev.RunnerConnected(name))
     if container.state == "provisioning":

@@ -125,3 +125,10 @@ def _shared_limit(session: Any, day: Any, command: str) -> str | None:
 
 def _more(spent: float) -> int:
     return max(1, math.ceil(spent * 2))
+
+
+def remedy(note: str) -> tuple[str, str, str]:
+    """The reason in what `exhausted` said, and the option and amount that it suggests."""
+    reason, _, command = note.partition(" Raise that with ")
+    option, amount = command.split("`")[1].split()[-2:]
+    return reason, option, amount

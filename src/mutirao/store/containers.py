@@ -6,10 +6,10 @@ import sqlalchemy as sa
 
 from mutirao.core import events as ev
 from mutirao.core.errors import Failure
-from mutirao.core.states import ContainerState, check_container_move
+from mutirao.core.states import FINISHED, ContainerState, check_container_move
 from mutirao.store import runs
-from mutirao.store.rows import Container, RunRow
-from mutirao.store.tables import containers
+from mutirao.store.rows import Base, Container, RunRow, Task
+from mutirao.store.tables import baselines, bases, containers, passed_trees, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
 
@@ -53,3 +53,15 @@ def wake_waiting(tx: Transaction, project_id: str) -> None:
     waiting = run_table.c.state == "waiting", run_table.c.waiting_for.in_(("container", "runner"))
     for run in tx.select(RunRow, *waiting, run_table.c.project_id == project_id):
         runs.wake(tx, run)
+
+
+def forget_results(tx: Transaction, project_id: str) -> None:
+    """What passed or failed in one environment says nothing of another."""
+    with_commands = bases.c.project_id == project_id, bases.c.dependencies != ""
+    tx.execute(sa.delete(passed_trees).where(passed_trees.c.project_id == project_id))
+    tx.execute(sa.delete(baselines).where(baselines.c.base_id.in_(sa.select(bases.c.id).where(*with_commands))))
+    tx.execute(sa.update(bases).where(*with_commands).values(ready=False))
+    open_tasks = tx.select(Task, tasks.c.project_id == project_id, tasks.c.state.not_in((*FINISHED, "blocked")))
+    for task in {task.base_id: task for task in open_tasks}.values():
+        if not (base := tx.get(Base, task.base_id)).ready:
+            runs.prepare(tx, base, task.session_id)

@@ -12,7 +12,7 @@ from mutirao.core.journal import Journal
 from mutirao.core.states import RunState, Wait
 from mutirao.store import log
 from mutirao.store.database import Database
-from mutirao.store.rows import Approval, Project, RunRow, Session, Task
+from mutirao.store.rows import Approval, Base, Project, RunRow, Session, Task
 from mutirao.store.tables import approvals, runs, tasks
 from mutirao.store.transaction import Source, Transaction
 
@@ -140,3 +140,12 @@ def _show(tx: Transaction, run: RunRow, why: Wait | None, note: str) -> None:
     if run.task_id:
         showing = sa.update(tasks).where(tasks.c.id == run.task_id)
         tx.execute(showing.values(run_id=run.id, waiting_for=why, waiting_note=note))
+
+
+def prepare(tx: Transaction, base: Base, session_id: str) -> None:
+    if not preparation(tx, base.id):
+        role = names.SETUP
+        row = RunRow(
+            project_id=base.project_id, session_id=session_id, base_id=base.id, role=role, agent=role, lane=role
+        )
+        create(tx, row)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from mutirao.actions import dependencies
 from mutirao.core import events as ev
-from mutirao.core import names
 from mutirao.core.changes import is_manifest
 from mutirao.core.checks import describe_base
 from mutirao.core.detection import FILES_TO_READ, detect
@@ -14,7 +13,7 @@ from mutirao.core.states import DELIVERED
 from mutirao.core.text import clip, fingerprint, storable
 from mutirao.repo.mirror import SUBMODULE, Mirror
 from mutirao.store import runs
-from mutirao.store.rows import Base, Baseline, Project, RunRow, Task
+from mutirao.store.rows import Base, Baseline, Project, Task
 from mutirao.store.runs import Run
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
@@ -82,16 +81,8 @@ def register(tx: Transaction, base: Base, session_id: str) -> Base:
     """Store the base, and see that it is being prepared unless it already has been."""
     known = tx.find(Base, base.id)
     base = tx.update(known, used_at=base.used_at) if known else tx.insert(base)
-    if not base.ready and not runs.preparation(tx, base.id):
-        run = RunRow(
-            project_id=base.project_id,
-            session_id=session_id,
-            base_id=base.id,
-            role=names.SETUP,
-            agent=names.SETUP,
-            lane=names.SETUP,
-        )
-        runs.create(tx, run)
+    if not base.ready:
+        runs.prepare(tx, base, session_id)
     return base
 
 
@@ -122,7 +113,7 @@ async def prepare(team: Team, run: Run) -> None:
         raise Failed(
             "code", f"The check (`{check}`) did not finish on the base within {base.recipe.timeout} s.", advice
         )
-    if result and result.exit_code == 127 and "command not found" in result.output:
+    if result and result.exit_code == 127 and "not found" in result.output:
         raise Failed(
             "infra", f"The check (`{check}`) cannot run in the sandbox: {clip(result.output.strip(), 400)}", advice
         )

@@ -11,6 +11,8 @@ from pydantic_core import to_json
 
 from mutirao.core import artifacts as art
 from mutirao.core import documents
+from mutirao.core.errors import UsageError
+from mutirao.core.text import decode, printable
 from mutirao.service import (
     accounts,
     containers,
@@ -31,7 +33,7 @@ from mutirao.web.access import Admin, Anyone, Developer, SignedIn, Viewer, ident
 from mutirao.web.api import ideas, installation
 from mutirao.web.api.shapes import Seq
 from mutirao.web.guard import host_name
-from mutirao.web.templates import render
+from mutirao.web.templates import render, render_prose
 
 router = APIRouter()
 PROJECT = "/app/projects/{project}"
@@ -59,7 +61,7 @@ async def door(request: Request, site: Anyone) -> Response:
 async def inbox(request: Request, who: SignedIn) -> Response:
     if who.is_admin and not who.projects:
         return RedirectResponse("/app/new", 303)
-    return render("inbox", request, who, inbox=overview.inbox(who.app, list(who.projects), _CARDS * 2))
+    return await render_prose("inbox", request, who, inbox=overview.inbox(who.app, list(who.projects), _CARDS * 2))
 
 
 @router.get("/app/new")
@@ -133,7 +135,17 @@ async def diff_part(request: Request, who: Viewer, task: str, commit: str = "") 
         return render("parts/diff", request, who, task=found, files=None, hidden=0)
     patches = await delivery.patches(who.app, found)
     files = await asyncio.to_thread(diffs.read, patches)
+    if who.may(who.project.id, "maintainer"):
+        delivery.note_shown(who.app, found)
     return render("parts/diff", request, who, task=found, files=files, hidden=len(patches) - len(files))
+
+
+@router.get(f"{PROJECT}/tasks/{{task}}/patch")
+async def patch(who: Viewer, task: str, commit: str = "") -> Response:
+    if commit != (found := who.task(task)).commit:
+        raise UsageError("The task has a newer commit. Go back, and read that.")
+    whole = b"".join(part for *_, part in await delivery.patches(who.app, found))
+    return Response(printable(decode(whole)), media_type="text/plain")
 
 
 @router.get(f"{PROJECT}/threads/{{thread}}")
@@ -141,7 +153,7 @@ async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = 
     found = who.thread(thread)
     records = threads.history(who.app, found, before, _EVENTS, transcript.KINDS)
     playing = (agent for agent in who.site.team.playing.values() if agent.run.row.handle == found.handle)
-    return render(
+    return await render_prose(
         "thread",
         request,
         who,
@@ -162,7 +174,7 @@ async def artifacts(request: Request, who: Viewer, idea: str | None = None) -> R
     chosen = ideas.find(who, idea) if idea else next(reversed(every), None)
     known = leads.artifacts(who.app, chosen) if chosen else art.Artifacts()
     context = known.get(art.C4Diagram)
-    return render(
+    return await render_prose(
         "artifacts",
         request,
         who,
@@ -224,6 +236,7 @@ async def settings(request: Request, who: Developer) -> Response:
         "settings",
         request,
         who,
+        env=[f"{name}={value}" for name, value in project.settings.env.items() if "\n" not in value],
         settings=project.settings,
         permissions=permissions,
         hosts=projects.open_hosts(permissions),

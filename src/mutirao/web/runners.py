@@ -6,7 +6,7 @@ from importlib.metadata import version as version_of
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
-from mutirao.core.errors import MutiraoError, RunnerAway, UsageError
+from mutirao.core.errors import Failed, MutiraoError, RunnerAway, UsageError
 from mutirao.core.text import one_line, storable
 from mutirao.runner.link import Link
 from mutirao.service import accounts, runners
@@ -46,9 +46,8 @@ async def connect_runner(socket: WebSocket, name: str, version: str, project: st
                 raise UsageError(f"The server is version {version_of('mutirao')}, and the runner must be the same.")
             await _serve(socket, who, project, one_line(storable(name), 80), link, listening)
         except MutiraoError as error:
-            await socket.send_json(
-                {"notice" if isinstance(error, (runners.Busy, RunnerAway)) else "refused": str(error)}
-            )
+            passes = isinstance(error, runners.Busy) or (isinstance(error, Failed) and error.failure.origin == "infra")
+            await socket.send_json({"notice" if passes else "refused": str(error)})
             await socket.close()
         finally:
             listening.cancel()
@@ -65,6 +64,7 @@ async def _serve(
         )
         await socket.send_json({"notice": " ".join([f"{running}.", *greeting.notes])})
         while not (await asyncio.wait([listening], timeout=RECHECK_SECONDS))[0]:
-            runners.find(who.app, project.id)
+            if runners.find(who.app, project.id).settings.image != project.settings.image:
+                raise runners.Busy("The project's image has changed.")
             if not accounts.is_live(who.app, who.credential):
                 raise UsageError("The token has been revoked.")

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from mutirao.core.errors import UsageError
-from mutirao.runner.link import MAX_MESSAGE_BYTES
+from mutirao.runner.link import MAX_MESSAGE_BYTES, SECONDS_OF_SILENCE
 from mutirao.service import runners, working
 from mutirao.service.app import App
 from mutirao.store import vault
@@ -58,6 +58,7 @@ async def serving(app: App, host: str, port: int, url: str | None) -> AsyncItera
         ws="websockets-sansio",
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_ping_interval=10,
+        ws_ping_timeout=SECONDS_OF_SILENCE,
         log_config=None,
         access_log=False,
         server_header=False,

@@ -1,5 +1,6 @@
 """Rendering pages. Whatever a person, a model or a command wrote stays text."""
 
+import asyncio
 import re
 import time
 from collections import Counter
@@ -17,6 +18,7 @@ from markupsafe import Markup
 from mutirao.core import flow, names, text
 from mutirao.core.actions import MINIMUM_ROLE
 from mutirao.service import overview
+from mutirao.store.budgets import remedy
 from mutirao.store.rows import Budget
 from mutirao.views import facts
 from mutirao.web.access import Member, Visitor
@@ -88,7 +90,7 @@ environment.filters |= {
     "one_line": text.one_line,
     "clip": text.clip,
 }
-environment.globals |= {"facts": facts, "flow": flow, "minimum_role": MINIMUM_ROLE}
+environment.globals |= {"facts": facts, "flow": flow, "minimum_role": MINIMUM_ROLE, "remedy": remedy}
 
 
 def render(name: str, request: Request, who: Visitor | None, *, status: int = 200, **context: Any) -> HTMLResponse:
@@ -107,3 +109,8 @@ def render(name: str, request: Request, who: Visitor | None, *, status: int = 20
         **context,
     )
     return HTMLResponse(page, status)
+
+
+async def render_prose(name: str, request: Request, who: Visitor, **context: Any) -> HTMLResponse:
+    """In a thread, since a model's Markdown can take seconds and the engine shares this loop."""
+    return await asyncio.to_thread(render, name, request, who, **context)

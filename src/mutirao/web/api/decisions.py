@@ -64,7 +64,7 @@ async def approve(who: Developer, approval: str, body: Consent) -> None:
 
 
 class Denial(Body):
-    reason: Text = "no reason given"
+    reason: Text | None = None
 
 
 @router.post(f"{_ONE}/deny", status_code=204)

@@ -54,11 +54,11 @@ async def get_settings(who: Developer) -> ProjectSettings:
 class NewSettings(Body):
     """What is left out stays. For `setup` and `check`, `auto` detects the command and an empty one turns it off."""
 
-    setup: Line | None = None
-    check: Line | None = None
-    start: Line | None = None
-    services: Line | None = None
-    env: list[Line] | None = Field(None, description="All of them, each as NAME=VALUE.")
+    setup: Text | None = None
+    check: Text | None = None
+    start: Text | None = None
+    services: Text | None = None
+    env: list[Line] | None = Field(None, description="Each as NAME=VALUE. They replace all whose value is one line.")
     setup_secrets: list[Line] | None = None
     command_timeout: int | None = Field(None, ge=1, le=86_400)
     policy: Profile | None = None
@@ -72,10 +72,10 @@ class NewSettings(Body):
 @router.patch("/{project}/settings", status_code=204)
 async def change_settings(who: Owner, body: NewSettings) -> None:
     given, settings = body.model_dump(), who.project.settings
-    if body.setup == settings.setup:  # sending a form back must not make Infra's command the person's own
+    if (body.setup or "").split() == (settings.setup or "").split() != []:  # so Infra's command stays Infra's
         given["setup"] = None
     if body.env is not None:
-        given["env"] = [*settings.env, *body.env]
+        given["env"] = [*(name for name, value in settings.env.items() if "\n" not in value), *body.env]
     for name in set(body.setup_secrets or ()).intersection(models.VARIABLES).difference(settings.setup_secrets):
         raise UsageError(f"{name} is for reaching a model, so no sandbox may have it.")
     if body.models is not None:
@@ -184,6 +184,12 @@ async def set_autonomy(who: Maintainer, agent: str, body: Autonomy) -> None:
     projects.set_autonomy(
         who.app, who.project.id, agent, body.action, None if body.verdict == "default" else body.verdict
     )
+
+
+@router.post("/{project}/resume", status_code=204)
+async def resume_all(who: Developer, body: Body) -> None:
+    """Everything in it that is stopped, paused or blocked."""
+    await resuming.resume(who.app, None, project_id=who.project.id)
 
 
 @router.post("/{project}/agents/{agent}/rearm", status_code=204)

@@ -58,7 +58,9 @@ async def get_task(who: Viewer, task: str) -> documents.Task:
 @router.get("/tasks/{task}/diff", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def get_diff(who: Viewer, task: str) -> Response:
     patches = await delivery.patches(who.app, who.task(task))
-    return Response(b"".join(patch for *_, patch in patches), media_type="text/plain")
+    return Response(
+        b"".join(patch for *_, patch in patches), headers={"Content-Disposition": "attachment"}, media_type="text/plain"
+    )
 
 
 class LineComment(Body):

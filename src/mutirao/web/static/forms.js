@@ -9,6 +9,8 @@ function read(form) {
     const { lines, evenEmpty, line } = field.dataset;
     if (!field.name || isUnticked || (!field.value && lines === undefined && evenEmpty === undefined)) continue;
     const [name, key] = field.name.split(".");
+    // A page spells out control characters, so a command that was not edited must not be sent back.
+    if (field.matches("textarea[data-even-empty]") && field.value === field.defaultValue) continue;
     let value = field.type === "number" ? field.valueAsNumber : field.value;
     if (lines !== undefined) value = value.split("\n").filter((text) => text.trim());
     if (line) (body[name] ??= []).push({ ...JSON.parse(line), text: value });
@@ -19,9 +21,14 @@ function read(form) {
 }
 
 function send(form) {
-  const [method, path] = form.dataset.api.split(" ");
+  const [method, route] = form.dataset.api.split(" ");
   const headers = { "X-CSRF-Token": document.body.dataset.csrf };
   const { file: _, ...fields } = read(form);
+  const path = route.replace(/\{(\w+)\}/g, (_, name) => {
+    const value = encodeURIComponent(fields[name]);
+    delete fields[name];
+    return value;
+  });
   const file = form.elements.file?.files[0];
   if (file) return fetch(`${path}?${new URLSearchParams({ name: file.name, ...fields })}`, { method, headers, body: file });
   return fetch(path, { method, headers: { ...headers, "Content-Type": "application/json" }, body: JSON.stringify(fields) });

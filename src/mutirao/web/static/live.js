@@ -5,6 +5,8 @@ const PAUSE_MS = 150;
 let asked = 0;
 let shown = 0;
 let isScheduled = false;
+let isStale = false;
+let pause = PAUSE_MS;
 
 const isAtEnd = () => innerHeight + scrollY >= document.documentElement.scrollHeight - 80;
 
@@ -27,12 +29,20 @@ export async function refresh() {
   loadVisibleParts();
 }
 
+// One request at a time, and a page that is slow to make is asked for less often.
 async function schedule() {
+  isStale = true;
   if (isScheduled) return;
   isScheduled = true;
-  await new Promise((done) => setTimeout(done, PAUSE_MS));
+  while (isStale) {
+    await new Promise((done) => setTimeout(done, pause));
+    isStale = false;
+    const began = performance.now();
+    await refresh().catch(() => {}); // the stream shows that the server has gone
+    pause = Math.min(2000, Math.max(PAUSE_MS, 8 * (performance.now() - began)));
+  }
+  pause = PAUSE_MS;
   isScheduled = false;
-  refresh().catch(() => {}); // the stream shows that the server has gone
 }
 
 export function followEvents() {

@@ -1,0 +1,40 @@
+"""One person's work, as others in the project meet it."""
+
+from support.harness import wait_until
+from support.model import done, write
+from support.web import adopt
+
+
+def test_a_developer_cannot_lift_an_owners_limit_and_a_maintainer_can_finish_a_developers_task(server, model, repo):
+    model.script([write("new.txt", "new\u202e\n"), done()])
+    owner = server.owner()
+    developer = server.member(owner, project := adopt(owner, repo), "developer")
+    (paused,) = owner.post(f"{project}/backlog?name=a.md&budget_usd=0", content="- Paused").json()["tasks"]
+    session = owner.task_when(project, paused, waiting_for="budget")["session"]
+
+    assert developer.post(f"{project}/backlog?name=a.md", content="- Paused").is_success
+    assert owner(f"GET {project}/tasks/{paused}")["session"] == session
+    assert 'name="run_usd"' in owner.get("/app").text
+
+    task = developer(f"POST {project}/tasks", text="Theirs")["thread"]
+    developer.task_when(project, task, state="blocked")
+    owner(f"POST {project}/resume")
+    commit = owner.task_when(project, task, state="awaiting_user")["commit"]
+    assert "+new\\u202e" in owner.get(f"/app{project}/tasks/{task}/patch?commit={commit}").text
+
+    owner.get(f"/app{project}/tasks/{task}/diff?commit={commit}")
+    model.script([write("new.txt", "newer\n"), done()])
+    owner(f"POST {project}/tasks/{task}/revise", text="Again")
+    wait_until(lambda: owner.task_when(project, task, state="awaiting_user")["commit"] != commit)
+    assert "changed after you last read" in owner.get(f"{project}/merge").text
+
+
+def test_saving_the_settings_keeps_what_has_several_lines(server, mutirao, repo):
+    owner = server.owner()
+    project = adopt(owner, repo)
+    mutirao("config", "--check", "# first\ntrue", "--env", "PEM=one\ntwo", "--env", "OLD=x")
+
+    assert "># first\ntrue</textarea>" in owner.get(f"/app{project}/settings").text
+    owner(f"PATCH {project}/settings", env=["NEW=y"])
+
+    assert owner(f"GET {project}/settings")["env"] == {"PEM": "one\ntwo", "NEW": "y"}
