@@ -3,7 +3,8 @@ from typing import get_args
 import pytest
 
 from mutirao.core.errors import UsageError
-from mutirao.core.states import ContainerState, check_container_move, check_image
+from mutirao.core.images import check_image
+from mutirao.core.states import ContainerState, check_container_move
 
 DIGEST = "@sha256:" + "0" * 64
 
@@ -32,5 +33,5 @@ def test_an_image_needs_a_digest_or_a_tag_other_than_latest(name):
     for pin in (":3.12-slim", DIGEST, ":latest" + DIGEST):
         check_image(name + pin)
     for loose in ("", ":", ":latest", "@sha256:abc", ":1 --privileged"):
-        with pytest.raises(UsageError, match="needs a digest"):
+        with pytest.raises(UsageError, match=r"needs a digest|is not the name"):
             check_image(name + loose)

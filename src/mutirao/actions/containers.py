@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import sqlalchemy as sa
-
 from mutirao.core import events as ev
 from mutirao.core.errors import Failed, RunnerAway
 from mutirao.core.text import count
@@ -21,7 +19,6 @@ from mutirao.sandbox.sandbox import Spec
 from mutirao.store import containers
 from mutirao.store.database import Database
 from mutirao.store.rows import Container, Project
-from mutirao.store.tables import passed_trees
 from mutirao.store.transaction import Source, Transaction
 
 _TOOLCHAINS = """for tool in python3 node deno bun go cargo java ruby php dotnet elixir gcc make uv; do
@@ -65,16 +62,17 @@ async def _in_container(db: Database, container: Container, probe: str) -> backe
 
 
 async def toolchains(db: Database, project: Project) -> list[str] | None:
-    """What a sandbox can run, with versions. None where that depends on an image that is not running yet."""
+    """What a sandbox can run, with versions. None where that cannot be found out yet."""
     with db.read() as tx:
         container = tx.find(Container, project.id) if containers.is_running(tx, project.id) else None
     if project.settings.on_runner or (project.settings.sandbox != "bubblewrap" and not container):
         return None
-    on_engine = container and container.backend != "bubblewrap"
-    trial = await (
-        _in_container(db, container, _TOOLCHAINS) if container and on_engine else _on_bubblewrap(_TOOLCHAINS)
-    )
-    return sorted(trial.output.splitlines())
+    try:
+        if container and container.backend != "bubblewrap":
+            return sorted((await _in_container(db, container, _TOOLCHAINS)).output.splitlines())
+        return sorted((await _on_bubblewrap(_TOOLCHAINS)).output.splitlines())
+    except Failed:  # the container's start reports that
+        return None
 
 
 async def observe(db: Database, project: Project) -> Observation:
@@ -153,7 +151,7 @@ def begin(tx: Transaction, source: Source, wanted: Environment) -> tuple[Contain
     container = tx.find(Container, source.project_id)
     is_another = container is not None and (container.backend, container.image) != (wanted.backend, wanted.image)
     if container and is_another:
-        tx.execute(sa.delete(passed_trees).where(passed_trees.c.project_id == source.project_id))
+        containers.forget_results(tx, source.project_id)
         if container.state not in ("failed", "removed"):
             container = containers.register(tx, source, "removed")
     if container is None or container.state in ("failed", "removed"):
