@@ -17,6 +17,7 @@ from mutirao.repo.git import Git
 
 MAX_CHANGE_BYTES = 200 << 20
 SUBMODULE = "160000"
+SYMLINK = "120000"
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _ABSENT = "000000"
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
@@ -27,6 +28,13 @@ class TreeEntry:
     mode: str
     blob: str
     is_new: bool = False
+
+
+@dataclass(frozen=True)
+class Located:
+    id: str
+    is_folder: bool
+    size: int
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,23 @@ class Mirror:
             contents.append(data[end + 1 : end + 1 + size] if header[1] == b"blob" else None)
             position = end + 2 + size
         return contents
+
+    async def locate(self, commit: str, paths: Sequence[str]) -> list[Located | None]:
+        """What is at each path, without reading it. Symlinks are followed within the commit only."""
+        if not paths:
+            return []
+        request = os.fsencode("".join(f"{commit}:{path}\n" for path in paths))
+        data = (await self.git("cat-file", "--batch-check", "--follow-symlinks", stdin=request)).stdout
+        located: list[Located | None] = []
+        position = 0
+        for _ in paths:
+            end = data.index(b"\n", position)
+            line, position = decode(data[position:end]), end + 1
+            if astray := re.fullmatch(r"(?:symlink|dangling|loop|notdir) (\d+)", line):
+                position += int(astray[1]) + 1
+            found = re.fullmatch(r"(\w+) (blob|tree) (\d+)", line)
+            located.append(Located(found[1], found[2] == "tree", int(found[3])) if found else None)
+        return located
 
     async def tree_of(self, commit: str) -> str:
         return (await self.git("rev-parse", "--verify", f"{commit}^{{tree}}")).text
