@@ -12,6 +12,7 @@ from mutirao.core.errors import Failed
 from mutirao.core.project import Recipe
 from mutirao.core.states import DELIVERED
 from mutirao.core.text import clip, fingerprint, storable
+from mutirao.repo.knowledge import Knowledge
 from mutirao.repo.mirror import SUBMODULE, Mirror
 from mutirao.store import runs
 from mutirao.store.rows import Base, Baseline, Project, RunRow, Task
@@ -20,9 +21,9 @@ from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
 from mutirao.team import briefs
 from mutirao.team.checking import run_check
+from mutirao.team.introductions import introduce
 from mutirao.team.team import Team
 
-_GUIDE = "AGENTS.md"
 _BARE = "the check was not run, since the project's commands are newer than that commit"
 
 
@@ -36,10 +37,10 @@ class Survey:
 async def survey(mirror: Mirror, project: Project, commit: str) -> Survey:
     settings = project.settings
     entries = await mirror.entries(commit)
-    wanted = [name for name in (*FILES_TO_READ, _GUIDE) if name in entries]
+    wanted = [name for name in FILES_TO_READ if name in entries]
     contents = await mirror.read([f"{commit}:{name}" for name in wanted])
     files = {name: (data or b"").decode("utf-8-sig", "replace") for name, data in zip(wanted, contents, strict=True)}
-    guide = files.pop(_GUIDE, "")
+    introduction = await introduce(Knowledge(mirror, commit, entries))
     detected = detect(entries, files)
     recipe = Recipe(
         setup=detected.setup if settings.setup is None else settings.setup,
@@ -59,18 +60,17 @@ async def survey(mirror: Mirror, project: Project, commit: str) -> Survey:
         commit=commit,
         recipe=recipe,
         dependencies=fingerprint(replace(recipe, check="", services="", timeout=0), manifests),
-        context=storable(briefs.project_context(recipe, settings.start, None if bare else entries, guide)),
+        context=storable(
+            briefs.project_context(recipe, settings.start, None if bare else entries, introduction.sections)
+        ),
     )
     notes = {
-        f"Read {_GUIDE}.": bool(guide),
-        f"{_GUIDE} is long, so agents are given its start and can read the rest.": len(guide)
-        > briefs.MAX_GUIDE_CHARACTERS,
         "Submodules are not checked out: agents see them as empty folders.": any(
             entry.mode == SUBMODULE for entry in entries.values()
         ),
         "Git LFS files are not fetched: agents see their pointers.": "filter=lfs" in files.get(".gitattributes", ""),
     }
-    return Survey(base, detected.kind, tuple(note for note, applies in notes.items() if applies))
+    return Survey(base, detected.kind, (*introduction.notes, *(note for note, applies in notes.items() if applies)))
 
 
 def for_reading(base: Base) -> Base:
@@ -81,7 +81,7 @@ def for_reading(base: Base) -> Base:
 def register(tx: Transaction, base: Base, session_id: str) -> Base:
     """Store the base, and see that it is being prepared unless it already has been."""
     known = tx.find(Base, base.id)
-    base = tx.update(known, used_at=base.used_at) if known else tx.insert(base)
+    base = tx.update(known, used_at=base.used_at, context=base.context) if known else tx.insert(base)
     if not base.ready and not runs.preparation(tx, base.id):
         run = RunRow(
             project_id=base.project_id,

@@ -8,12 +8,11 @@ from mutirao.core.project import Recipe
 from mutirao.core.text import bullets, clip, fenced, listing
 from mutirao.store.rows import Task
 
-MAX_GUIDE_CHARACTERS = 24_000
 MAX_DIFF_CHARACTERS = 40_000
 _AGAIN = "Mend the cause, verify it, and hand the work in again with a summary of the whole change."
 
 
-def project_context(recipe: Recipe, start: str, paths: Collection[str] | None, guide: str) -> str:
+def project_context(recipe: Recipe, start: str, paths: Collection[str] | None, knowledge: Sequence[str]) -> str:
     """The same for every task on a base, so that it stays in the provider's cache."""
     commands = [
         f"Check: `{recipe.check}`" if recipe.check else "There is no check command; find your own way to test.",
@@ -25,11 +24,7 @@ def project_context(recipe: Recipe, start: str, paths: Collection[str] | None, g
     sections = [f"# The project\n\n{bullets(commands)}"]
     if paths is not None:
         sections.append(f"Files on the base commit: {_layout(paths)}")
-    if len(guide) > MAX_GUIDE_CHARACTERS:
-        guide = guide[:MAX_GUIDE_CHARACTERS] + "\n[Cut here. Search or read AGENTS.md for the rest.]"
-    if guide.strip():
-        sections.append(f"# The project's instructions for agents (AGENTS.md)\n\n{guide.strip()}")
-    return "\n\n".join(sections)
+    return "\n\n".join([*sections, *knowledge])
 
 
 def _layout(paths: Collection[str]) -> str:

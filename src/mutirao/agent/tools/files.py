@@ -8,9 +8,11 @@ from fnmatch import fnmatchcase
 from pydantic import Field
 
 from mutirao.actions.workspace import Workspace
+from mutirao.agent.tools.knowledge import about_skill, guide_at, read_on_base, with_guides
 from mutirao.agent.tools.shell import STOPPED
 from mutirao.agent.tools.tool import Answer, Tool, ToolError
 from mutirao.core import edits
+from mutirao.core.guides import ON_BASE
 from mutirao.core.text import count
 from mutirao.sandbox.sandbox import FileError
 
@@ -56,12 +58,19 @@ class ReadFile(Tool):
     limit: int | None = Field(None, ge=1, description=f"How many lines; default {_PAGE_LINES}.")
 
     async def run(self, workspace: Workspace) -> Answer:
-        content = await _read(workspace, self.path)
+        if not self.path.startswith(ON_BASE):
+            return await with_guides(workspace, self.path, self._page(await _read(workspace, self.path)))
+        path = self.path.removeprefix(ON_BASE)
+        if not (self.offset or self.limit) and (guide := await guide_at(workspace, path)):
+            return Answer(guide)
+        return Answer(self._page(await read_on_base(workspace, path)) + await about_skill(workspace, path))
+
+    def _page(self, content: bytes) -> str:
         lines = edits.lines_of(content)
         if lines is None:
             raise ToolError(f"{self.path} is a binary file of {len(content):,} bytes.")
         if not lines:
-            return Answer(f"{self.path} is empty.")
+            return f"{self.path} is empty."
         first = self.offset or 1
         if first > len(lines):
             raise ToolError(f"{self.path} has only {count(len(lines), 'line')}.")
@@ -72,7 +81,7 @@ class ReadFile(Tool):
             shown.append(line)
         if (last := first + len(shown) - 1) < len(lines):
             shown.append(f"[Lines {first}-{last} of {len(lines)}. Continue with offset={last + 1}.]")
-        return Answer("\n".join(shown))
+        return "\n".join(shown)
 
 
 class Search(Tool):
@@ -167,7 +176,8 @@ class WriteFile(Tool):
 
     async def run(self, workspace: Workspace) -> Answer:
         await _write(workspace, self.path, self.content.encode())
-        return Answer(f"Wrote {count(len(self.content.splitlines()), 'line')} to {self.path}.")
+        lines = count(len(self.content.splitlines()), "line")
+        return await with_guides(workspace, self.path, f"Wrote {lines} to {self.path}.")
 
 
 class EditFile(Tool):
@@ -197,7 +207,9 @@ class EditFile(Tool):
     async def run(self, workspace: Workspace) -> Answer:
         await _write(workspace, self.path, self._edit.content)
         places = f" in {self._edit.replaced} places, the first" if self._edit.replaced > 1 else ""
-        return Answer(f"Edited {self.path}{places} at line {self._edit.line}.")
+        return await with_guides(workspace, self.path, f"Edited {self.path}{places} at line {self._edit.line}.")
 
     async def happened(self, workspace: Workspace, intent: str) -> Answer | None:
-        return Answer(f"Edited {self.path}.") if _digest(await _read(workspace, self.path)) == intent else None
+        if _digest(await _read(workspace, self.path)) != intent:
+            return None
+        return await with_guides(workspace, self.path, f"Edited {self.path}.")
