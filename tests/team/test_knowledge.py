@@ -28,13 +28,14 @@ def commit(repo, files, links=None):
     return Knowledge(mirror, head, asyncio.run(mirror.entries(head)))
 
 
-def test_a_nested_guide_comes_once_even_across_a_restart(mutirao, model, repo):
-    repo.commit(NESTED | {"AGENTS.md": "Root rule.\n", "web/AGENTS.md": "Web rule.\n", "apis/other.txt": "x\n"})
+def test_a_nested_guide_comes_once_even_across_a_restart_and_long_ones_nearest_first(mutirao, model, repo):
+    long = {"web/AGENTS.md": "Web rule.\n", "web/app/AGENTS.md": "A rule.\n" * 3000 + "The far end.\n"}
+    repo.commit(NESTED | long | {"AGENTS.md": "Root rule.\n", "apis/other.txt": "x\n"})
     edit = call("edit_file", path="api/v2/code.txt", old="old", new="new")
+    page = "./web/app/new/page.txt"
     model.script(
-        [read("apis/other.txt"), read("/workspace/web/../api/v2/code.txt"), edit],
-        sh("printf asked"),
-        [read("api/v2/code.txt"), write("./web/new/page.txt", "x")],
+        [read("apis/other.txt"), read("/workspace/web/../api/v2/code.txt"), edit, sh("printf asked")],
+        [read("api/v2/code.txt"), write(page, "x"), read(page), read("base:web/app/AGENTS.md", offset=3001)],
         done(),
     )
 
@@ -42,10 +43,11 @@ def test_a_nested_guide_comes_once_even_across_a_restart(mutirao, model, repo):
     mutirao("approve", task["approval"])
     mutirao.work()
 
-    elsewhere, first, edited, _, restarted, written = model.results
-    assert first.index("API rule.") < first.index("V2 rule.") < first.index("1\told")
+    elsewhere, first, edited, _, restarted, written, following, rest = model.results
+    assert first.index("API rule.") < first.index("V2 rule.") < first.index("1\told") and "Root rule." not in first
     assert (elsewhere, edited, restarted) == ("1\tx", "Edited api/v2/code.txt at line 1.", "1\tnew")
-    assert "Web rule." in written and "Root rule." not in first + written
+    assert "`base:web/app/AGENTS.md` with offset=3001" in written and "Web rule." not in written
+    assert "Web rule." in following and "A rule." not in following and rest == "3001\tThe far end."
     (system,) = {request.messages[0]["content"] for request in model.of("developer")}
     assert "Root rule." in system and "- api/v2/CLAUDE.md" in system and "API rule." not in system
 
@@ -61,18 +63,6 @@ def test_a_guide_comes_again_once_compaction_has_dropped_it(mutirao, model, repo
     _, first, _, compacted, last = model.of("developer")
     assert "V2 rule." in first.last and "V2 rule." not in str(compacted.messages) and "V2 rule." in last.last
     assert "Cut here" not in first.last and "Cut here" in last.last
-
-
-def test_long_guides_come_nearest_first_and_say_where_to_read_on(mutirao, model, repo):
-    repo.commit(NESTED | {"api/v2/CLAUDE.md": "A rule.\n" * 3000 + "The far end.\n"})
-    model.script([*[read("api/v2/code.txt")] * 2, read("base:api/v2/CLAUDE.md", offset=3001)], done())
-
-    mutirao.run(check="")
-
-    first, second, rest = model.results
-    assert "`base:api/v2/CLAUDE.md` with offset=3001" in first and "API rule." not in first
-    assert "API rule." in second and "A rule." not in second
-    assert rest == "3001\tThe far end."
 
 
 def test_a_reviewer_is_told_what_the_base_says_whatever_the_developer_wrote(mutirao, model, repo):
