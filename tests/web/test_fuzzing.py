@@ -12,13 +12,13 @@ from support.web import populate
 
 EXAMPLES = 100 if EXHAUSTIVE else 2  # for each operation
 # The streams never end, the demos bring their own model and commands, and the machine's check takes no input.
-LEFT_OUT = ("/stream", "/logout", "/me/password", "/demos/{demo_name}", "/doctor")
+LEFT_OUT = ("/stream", "/logout", "/me/password", "/demos/{demo_name}", "/doctor", "/forges")
 # Every field is in one of these sets or is pinned, so a new one is never sent before someone has thought about it.
 FREE = {
     *("text", "note", "reason", "label", "password", "secret", "answers", "always", "role", "verdict", "action"),
     *("comments", "path", "line", "code", "commits", "gitflow", "name", "key", "policy", "parallel"),
     *("max_steps", "max_tokens", "max_usd", "run_usd", "budget_usd", "daily_usd", "command_timeout"),
-    *("after", "before", "limit", "state", "days", "ask", "deny"),
+    *("after", "before", "limit", "state", "days", "number", "ask", "deny"),
 }
 LAST = ("close", "merge", "approve", "deny", "{message}", "{invitation}")  # these use up what the others work on
 

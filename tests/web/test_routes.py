@@ -31,7 +31,8 @@ _TABLE = {
         GET /appP/tasks/{task}/patch, GET /appP/threads/{thread}, GET /appP/artifacts, GET /appP/container,
         GET /appP/container/observed, GET /appP/spend, GET /appP/log""",
     "developer": """
-        GET P/settings, GET P/permissions, POST P/resume, POST P/agents/{agent}/rearm, POST P/tasks, POST P/backlog,
+        GET P/settings, GET P/permissions, POST P/resume, POST P/agents/{agent}/rearm, POST P/tasks,
+        POST P/issues, POST P/backlog,
         POST P/tasks/{task}/revise, POST P/tasks/{task}/close,
         POST P/tasks/{task}/preview, DELETE P/tasks/{task}/preview,
         POST P/threads/{thread}/messages, DELETE P/threads/{thread}/messages/{message}, POST P/threads/{thread}/stop,
@@ -48,6 +49,7 @@ _TABLE = {
         GET P/invitations, POST P/invitations, DELETE P/invitations/{invitation}""",
     "admin": """
         GET /doctor, GET /model, PUT /model, DELETE /model/variables/{variable}, POST /projects, POST /ideas,
+        GET /forges, PUT /forges, DELETE /forges,
         POST /demos/{demo_name}, GET /app/new, GET /app/installation, GET /app/installation/doctor""",
 }
 LEAST = {

@@ -84,3 +84,4 @@ def text_or_input(text: str | None) -> str | None:
 
 Sandbox = Annotated[Literal["bubblewrap", "docker", "podman"] | None, typer.Option(help="What confines the agents.")]
 Image = Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="For Docker or Podman, with a fixed tag.")]
+Label = Annotated[str | None, typer.Option(metavar="NAME", help="Take the issues that have it; `up` goes on doing so.")]

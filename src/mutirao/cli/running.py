@@ -33,6 +33,8 @@ def run(
         str | None, typer.Argument(metavar="TASK", help="What to do; - reads it from standard input.")
     ] = None,
     backlog: Annotated[Path | None, typer.Option(metavar="FILE", help="Tasks in Markdown, CSV or JSON.")] = None,
+    issue: Annotated[list[int] | None, typer.Option(min=1, metavar="N", help="An issue on the forge.")] = None,
+    label: options.Label = None,
     repo: Annotated[str, typer.Option(metavar="PATH|URL", help="The repository.")] = ".",
     model: options.Model = None,
     role_model: options.RoleModel = None,
@@ -52,15 +54,14 @@ def run(
     budget: options.Budget = None,
     json: options.Json = False,
 ) -> None:
-    """Give the team a task or a backlog, and follow it to reviewed branches."""
+    """Give the team a task, a backlog or issues, and follow it to reviewed branches."""
     from mutirao.cli import session
     from mutirao.service import intake
     from mutirao.service.projects import Changes
 
-    if (task is None) == (backlog is None):
-        raise UsageError(
-            'Say what to do, with one of: mutirao run "Make parse() accept empty input", or --backlog FILE.'
-        )
+    if sum((task is not None, backlog is not None, bool(issue), bool(label))) != 1:
+        ways = '"Make parse() accept empty input", --backlog FILE, --issue N or --label NAME'
+        raise UsageError(f"Say what to do, with one of: mutirao run {ways}.")
     changes = Changes.read(
         setup=setup,
         check=check,
@@ -73,10 +74,13 @@ def run(
         parallel=parallel,
         sandbox=sandbox,
         image=image,
+        label=label,
     )
     request = intake.Request(
         text=options.text_or_input(task),
         backlog=backlog,
+        issues=tuple(issue or ()),
+        label=label or "",
         repo=repo,
         models=options.models(app := options.open_app(), repo, model, role_model),
         changes=changes,

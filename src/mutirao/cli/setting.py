@@ -28,6 +28,7 @@ def config(
     parallel: options.Parallel = None,
     sandbox: options.Sandbox = None,
     image: options.Image = None,
+    label: options.Label = None,
     runner: Annotated[
         bool | None, typer.Option("--runner/--no-runner", help="Run its sandboxes on a runner alone.")
     ] = None,
@@ -53,9 +54,10 @@ def config(
         sandbox=sandbox,
         image=image,
         on_runner=runner,
+        label=label,
     )
     app, out = options.open_app(), Terminal()
-    head = asyncio.run(projects.read_head(repo or ".", base))
+    head = asyncio.run(projects.read_head(app, repo or ".", base))
     project = asyncio.run(containers.configure(app, head.upstream.source, changes))
     survey, settings = asyncio.run(projects.survey(app, project, head)), project.settings
     out.spans((project.name, "bold"), f"  {project.source}")
@@ -68,6 +70,8 @@ def config(
         out.field("env", f"{name}={value}")
     for name in settings.setup_secrets:
         out.field("secret", f"{name}, for setup on the base only")
+    if settings.label:
+        out.field("label", settings.label)
     out.field("mode", project.mode)
     if settings.sandbox and not settings.on_runner:
         out.field("sandbox", f"{settings.sandbox} {settings.image}".strip())

@@ -464,6 +464,15 @@ class RescueParked(Event, name="gate.rescue_parked"):
     reason: str
 
 
+class PullRequestOpened(Event, name="task.pull_request_opened"):
+    number: int
+    url: str
+
+
+class ForgeNoted(Event, name="forge.noted"):
+    note: str
+
+
 class Published(Event, name="task.published"):
     branch: str
     commit: str

@@ -98,6 +98,8 @@ def _default(action: Action, script: Script, context: Context) -> Decision | Non
             return Decision("allow", "it stays in the host's mirror")
         case "create_repository":
             return Decision("allow", "the person named this folder for it")
+        case "open_pull_request":
+            return Decision("allow", "its branch has been pushed")
         case "git_push" if "remote" in action.details:
             return Decision("ask", "pushing to a remote asks")
         case "git_push" if action.subject.startswith("mutirao/"):

@@ -34,6 +34,7 @@ class ProjectSettings:
     sandbox: Backend | None = None  # settled when the project is first given work
     image: str = ""
     on_runner: bool = False
+    label: str = ""  # issues that are given it become tasks
     policy: Profile = "sandboxed"
     parallel: int = 4
     daily_usd: float = 50.0

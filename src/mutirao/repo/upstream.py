@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from mutirao.core.errors import Failed, UsageError
+from mutirao.repo.forges.accounts import account_for
 from mutirao.repo.git import Git
 from mutirao.repo.mirror import Mirror, known_objects
 from mutirao.store.home import absolute
@@ -41,11 +42,16 @@ def upstream_of(source: str) -> Upstream:
     return Remote(source) if is_url(source) else Local(source)
 
 
+def _with_access(source: str, folder: Path, env: Mapping[str, str] | None = None) -> Git:
+    account = account_for(source)
+    return Git(folder, {**(env or {}), **(account.for_git() if account else {})}, as_user=True)
+
+
 async def locate(given: str) -> Upstream:
     """Check what a person typed, and name the repository the same way from wherever it was typed."""
     if is_url(given):
         if re.match(r"https?://[^/]*@", given):
-            raise UsageError("The repository URL holds a credential. Remove it and use a git credential helper.")
+            raise UsageError("The repository URL holds a credential. Remove it, and set your forge's token.")
         return Remote(given.rstrip("/"))
     folder = absolute(given, "The repository")
     if not folder.is_dir():
@@ -64,7 +70,7 @@ async def refresh(upstream: Upstream, mirror: Mirror, branch: str, tip: str) -> 
     """Bring the branch's tip, with its history and tags, into the mirror."""
     await mirror.create()
     if await mirror.git.resolve(ref := f"refs/mutirao/bases/{tip}") != tip:
-        git = Git(mirror.path, mirror.git.env, as_user=True)
+        git = _with_access(upstream.source, mirror.path, mirror.git.env)
         fetch = (*_FETCH, "--end-of-options", upstream.source, f"+refs/heads/{branch}:{ref}")
         if (await git(*fetch, check=False)).code:
             await git(*fetch)  # another command's fetch may have held a lock
@@ -199,7 +205,9 @@ class Remote:
     source: str
 
     async def _list(self, *arguments: str) -> list[list[str]]:
-        found = await Git(Path("/"), as_user=True)("ls-remote", "--symref", self.source, *arguments, check=False)
+        found = await _with_access(self.source, Path("/"))(
+            "ls-remote", "--symref", self.source, *arguments, check=False
+        )
         if found.code:
             raise Failed(
                 "infra", f"{self.source} could not be read: {found.complaint}", "Check the URL and your access."
@@ -226,7 +234,7 @@ class Remote:
 
     async def _push(self, mirror: Mirror, branch: str, commit: str, expected: str) -> None:
         ref = f"refs/heads/{branch}"
-        git = Git(mirror.path, mirror.git.env, as_user=True)
+        git = _with_access(self.source, mirror.path, mirror.git.env)
         await git(
             "push",
             "--quiet",

@@ -49,7 +49,7 @@ async def found(app: App, models: Models, request: intake.Request, *, new_branch
     text = checked_text(request.text or "", "idea")
     if len(text) > MAX_IDEA_CHARACTERS:
         raise UsageError(f"The idea is over the limit of {MAX_IDEA_CHARACTERS:,} characters. Give its gist.")
-    head = None if new_branches else await projects.read_head(request.repo, request.base)
+    head = None if new_branches else await projects.read_head(app, request.repo, request.base)
     source = head.upstream.source if head else request.repo
     if app.home.exists:
         with app.db.read() as tx:

@@ -1,15 +1,18 @@
 """Giving the team a task."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
+from mutirao.core.backlog.tickets import Ticket
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import FINISHED
+from mutirao.repo.forges.accounts import require_forge
 from mutirao.repo.upstream import Local
-from mutirao.service import containers, importing, projects
+from mutirao.service import containers, importing, issues, projects
 from mutirao.service.app import App, checked_text
 from mutirao.store import budgets
 from mutirao.store.rows import Budget, Project, Session, Task, new_id
@@ -23,6 +26,9 @@ from mutirao.team.queueing import Queueing
 class Request:
     text: str | None = None
     backlog: Path | importing.Upload | None = None
+    issues: tuple[int, ...] = ()
+    label: str = ""
+    tickets: Sequence[Ticket] = ()  # issues that have been read already
     repo: str
     models: ModelChoice
     changes: projects.Changes
@@ -46,15 +52,16 @@ class Accepted:
 
 async def submit(app: App, models: Models, request: Request) -> Accepted:
     """Everything is checked before anything is written."""
-    text = None if request.backlog else checked_text(request.text or "", "task")
-    head = await projects.read_head(request.repo, request.base)
-    backlog = None
+    from_forge = bool(request.issues or request.label or request.tickets)
+    text = None if request.backlog or from_forge else checked_text(request.text or "", "task")
+    head = await projects.read_head(app, request.repo, request.base)
+    backlog, left_out = await _read_issues(app, request, head.upstream.source) if from_forge else (None, [])
     if request.backlog:
         backlog = await asyncio.to_thread(importing.read_backlog, app, request.backlog, head.upstream.source)
     changes = await check_means(app, models, head.upstream.source, request)
     project = projects.adopt(app, head.upstream.source, changes)
     survey = await projects.survey(app, project, head)
-    notes = [*survey.notes, *await containers.start(app, project, survey.kind, proven=True)]
+    notes = [*left_out, *survey.notes, *await containers.start(app, project, survey.kind, proven=True)]
     if isinstance(head.upstream, Local) and await head.upstream.is_dirty():
         notes.append("Your uncommitted changes are left alone, and agents do not see them.")
 
@@ -65,7 +72,7 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         queueing = Queueing(session=session, base=base, branch=head.branch, max_steps=request.max_steps)
         task = None
         if backlog:
-            notes += importing.follow_edits(tx, project.id, backlog, app.person)
+            notes += [] if from_forge else importing.follow_edits(tx, project.id, backlog, app.person)
             added, known = importing.add_backlog(tx, queueing, backlog)
         else:
             assert text
@@ -84,6 +91,19 @@ async def submit(app: App, models: Models, request: Request) -> Accepted:
         done=len(backlog.done) if backlog else 0,
         limit=limit,
     )
+
+
+async def _read_issues(app: App, request: Request, source: str) -> tuple[importing.Backlog, list[str]]:
+    """With a note on each labelled one that is left out."""
+    forge, earlier, notes = require_forge(source), issues.tasks_by_issue(app, source), []
+    tickets = [*request.tickets, *await issues.by_number(forge, request.issues, earlier)]
+    for issue in await forge.labelled(request.label) if request.label else ():
+        try:
+            if ticket := await issues.by_label(forge, issue, request.label, earlier.get(issue.number)):
+                tickets.append(ticket)
+        except issues.Unvouched as refusal:
+            notes.append(str(refusal))
+    return importing.Backlog(tickets, []), notes
 
 
 async def check_means(

@@ -12,7 +12,7 @@ from mutirao.service.steering import refuse_during_merge
 from mutirao.store import messages, runs
 from mutirao.store.rows import Message, RunRow, Task
 from mutirao.store.tables import messages as message_table
-from mutirao.store.transaction import Source
+from mutirao.store.transaction import Source, Transaction
 from mutirao.team import lifecycle
 
 
@@ -48,12 +48,17 @@ def say(app: App, name: str, text: str) -> tuple[Task, Message]:
         if task.state in FINISHED:
             raise UsageError(f"{task.id} is {task.state}, so nobody would read that.")
         refuse_during_merge(tx, app, task)
-        message = messages.enqueue(tx, task, app.person, text)
-        if task.state == "awaiting_user":
-            lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=app.person)
-        elif task.kind != "code" and task.state == "in_progress":  # its courier takes this to the lead too
-            runs.wake(tx, lifecycle.developer_run(tx, task))
+        message = pass_on(tx, task, app.person, text)
         return tx.get(Task, task.id), message
+
+
+def pass_on(tx: Transaction, task: Task, sender: str, text: str) -> Message:
+    message = messages.enqueue(tx, task, sender, text)
+    if task.state == "awaiting_user":
+        lifecycle.reopen(tx, tx.update(task, rounds=0, evidence=None), by=sender)
+    elif task.kind != "code" and task.state == "in_progress":  # its courier takes this to the lead too
+        runs.wake(tx, lifecycle.developer_run(tx, task))
+    return message
 
 
 def unsay(app: App, name: str) -> Message:

@@ -76,7 +76,7 @@ async def _checkout(app: App, name: str | None, repo: str | None) -> tuple[Proje
         branch = next((idea.base_branch for idea in reversed(ideas.of_project(tx, project.id))), None)
     if task and not task.commit:
         raise MutiraoError(f"{task.id} has no commit yet.")
-    base = base or (await projects.survey(app, project, await projects.read_head(project.source, branch))).base
+    base = base or (await projects.survey(app, project, await projects.read_head(app, project.source, branch))).base
     commit, start = (task.commit or "", task.start) if task else (base.commit, base.commit)
     # Named as a draft, so that an engine removes it if this process dies.
     return project, Checkout(name=draft_name(), base=base, commit=commit, start=start, throwaway=True)

@@ -15,10 +15,11 @@ from mutirao.core.permissions import Pattern, Permissions
 from mutirao.core.project import ProjectSettings
 from mutirao.core.text import listing, storable
 from mutirao.repo import upstream
+from mutirao.repo.forges.accounts import VARIABLES, require_forge
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import draft_name
 from mutirao.service.app import App, find_project
-from mutirao.store import containers
+from mutirao.store import containers, vault
 from mutirao.store.home import ProjectFolder, read_permissions
 from mutirao.store.rows import AutonomyRule, Base, Container, Member, Project, Task, new_id
 from mutirao.store.tables import autonomy, projects, tasks
@@ -80,7 +81,9 @@ class Head:
     commit: str
 
 
-async def read_head(repo: str, branch: str | None) -> Head:
+async def read_head(app: App, repo: str, branch: str | None) -> Head:
+    if app.home.vault_key.exists():
+        vault.load(app.db)
     found = await upstream.locate(repo)
     name = branch or await found.default_branch()
     if commit := await found.tip(name):
@@ -114,6 +117,10 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
             app.require_owner_of_home()
         if "on_runner" in changed:
             _forget_container(tx, actor, folder)
+        if "label" in changed and settings.label:
+            require_forge(source)
+        if set(settings.setup_secrets).intersection(VARIABLES):
+            raise UsageError("A forge's token cannot be a setup secret, since no sandbox may have it.")
         if "setup_secrets" in changed:  # they are the engine's own variables
             app.require_owner_of_home()
         if changes.permissions is not None:
@@ -163,7 +170,7 @@ async def kind_of(app: App, project: Project) -> str:
     with app.db.read() as tx:
         latest = tx.select(Base, base_table.c.project_id == project.id, order="-used_at", limit=1)
     if not latest:
-        return (await survey(app, project, await read_head(project.source, None))).kind
+        return (await survey(app, project, await read_head(app, project.source, None))).kind
     return (await bases.survey(Mirror(app.home.folder(project.id).mirror), project, latest[0].commit)).kind
 
 

@@ -14,7 +14,7 @@ from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
 from mutirao.service import leads
 from mutirao.service.app import App, find_task
-from mutirao.store import budgets, log, messages, runs
+from mutirao.store import budgets, log, messages, runs, vault
 from mutirao.store.rows import Base, Developer, Member, Project, RunRow, Session, Task
 from mutirao.store.tables import developers, tasks
 from mutirao.store.transaction import Source, Transaction
@@ -84,6 +84,7 @@ async def resume_task(app: App, task: Task, model: str | None) -> None:
     if task.state == "blocked":  # the person may have mended the commands or, where the base is at fault, the branch
         mirror, commit = Mirror(app.home.folder(project.id).mirror), base.commit
         if unsettled:
+            vault.load(app.db)
             commit = await upstream.follow(upstream.upstream_of(project.source), mirror, task.base_branch)
         base = (await bases.survey(mirror, project, commit)).base
 

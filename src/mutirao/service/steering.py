@@ -5,7 +5,7 @@ from contextlib import suppress
 from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.errors import MutiraoError, UsageError
-from mutirao.core.states import FINISHED, WORKING
+from mutirao.core.states import FINISHED, WORKING, TaskState
 from mutirao.core.text import listing
 from mutirao.service.app import App, find_task
 from mutirao.store import dependencies, log, runs
@@ -33,7 +33,7 @@ async def stop(app: App, name: str) -> Task:
     return task
 
 
-async def close(app: App, name: str) -> Task:
+async def close(app: App, name: str, state: TaskState = "closed", note: str = "") -> Task:
     """A closed task's tree is removed, so it is closed only once its files are in a commit."""
     with app.changing(name) as (tx, task):
         if task.state in FINISHED:
@@ -50,8 +50,9 @@ async def close(app: App, name: str) -> Task:
         if task.state in FINISHED:
             return task
         refuse_during_merge(tx, app, task)
-        branches.tell_of_closing(tx, task)
-        return lifecycle.move(tx, task, "closed", f"Closed by {app.person}.", by=app.person)
+        if state == "closed":
+            branches.tell_of_closing(tx, task)
+        return lifecycle.move(tx, task, state, note or f"Closed by {app.person}.", by=app.person)
 
 
 def dependents(app: App, name: str) -> list[str]:

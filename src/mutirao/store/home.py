@@ -24,6 +24,7 @@ class Home:
     resume_window: float = 900
     sandbox: Backend | None = None  # for projects that have none yet
     pull_timeout: float = 600
+    forge_poll: float = 30
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -40,6 +41,7 @@ class Home:
             auto_resumes=_number("MUTIRAO_AUTO_RESUMES", 1),
             resume_window=_number("MUTIRAO_RESUME_WINDOW", 900),
             sandbox=_backend("MUTIRAO_SANDBOX"),
+            forge_poll=max(1, _number("MUTIRAO_FORGE_POLL", 30)),
             pull_timeout=_number("MUTIRAO_PULL_TIMEOUT", 600),
         )
 

@@ -13,6 +13,7 @@ from mutirao.core.evidence import CheckRun, Evidence
 from mutirao.core.forms import Question
 from mutirao.core.images import Backend
 from mutirao.core.project import Consent, ModelChoice, ProjectSettings, Recipe
+from mutirao.core.pull_requests import PullLink
 from mutirao.core.states import ContainerState, Resources, RunState, TaskKind, TaskState, Wait
 from mutirao.store import tables
 
@@ -143,6 +144,12 @@ class Task(Row, table=tables.tasks):
     failure: Failure | None = None
     created_at: float = field(default_factory=time.time)
     ready_at: float | None = None  # orders the merge queue
+    pull_request: PullLink | None = None
+    followed: bool = False  # its pull request was open when we last looked
+
+    @property
+    def issue(self) -> int | None:
+        return int(self.key.split(":")[1]) if self.key and self.key.startswith("issue:") else None
 
     @property
     def branch(self) -> str:

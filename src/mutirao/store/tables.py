@@ -12,6 +12,7 @@ from mutirao.core.errors import Failure
 from mutirao.core.evidence import CheckRun, Evidence
 from mutirao.core.forms import Question
 from mutirao.core.project import Consent, ModelChoice, ProjectSettings, Recipe
+from mutirao.core.pull_requests import PullLink
 from mutirao.core.states import Resources
 
 
@@ -160,6 +161,8 @@ tasks = Table(
     Column("failure", Stored(Failure)),
     _required("created_at", Double),
     Column("ready_at", Double),
+    Column("pull_request", Stored(PullLink)),
+    _required("followed", Boolean),
     Index("tasks_by_state", "state", "project_id", "unmet", "created_at"),
     Index("tasks_by_session", "session_id"),
     UniqueConstraint("project_id", "key"),

@@ -1,24 +1,29 @@
-"""Providers' keys, encrypted in the database under a key that is kept outside it."""
+"""Providers' keys and forges' tokens, encrypted in the database under a key that is kept outside it."""
 
 import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-
-from cryptography.fernet import Fernet, InvalidToken
+from typing import TYPE_CHECKING
 
 from mutirao.core.errors import MutiraoError
+from mutirao.store.database import Database
 from mutirao.store.home import Home
 from mutirao.store.rows import Preference
 from mutirao.store.tables import preferences
 from mutirao.store.transaction import Transaction
+
+if TYPE_CHECKING:  # most homes store no key, and should not wait for the library
+    from cryptography.fernet import Fernet
 
 _PREFIX = "variable:"
 _exported: set[str] = set()
 
 
 def store(tx: Transaction, home: Home, variable: str, value: str) -> None:
+    from cryptography.fernet import Fernet
+
     if not home.vault_key.exists():  # the write lock keeps a second key from being made meanwhile
         with NamedTemporaryFile(dir=home.root, delete=False) as draft:
             draft.write(Fernet.generate_key())
@@ -29,7 +34,9 @@ def store(tx: Transaction, home: Home, variable: str, value: str) -> None:
     tx.put(Preference(name=_PREFIX + variable, value=sealed.decode()))
 
 
-def _cipher(home: Home) -> Fernet:
+def _cipher(home: Home) -> "Fernet":
+    from cryptography.fernet import Fernet
+
     try:
         return Fernet(home.vault_key.read_bytes())
     except ValueError:
@@ -42,6 +49,8 @@ def remove(tx: Transaction, variable: str) -> None:
 
 def read(tx: Transaction, home: Home) -> dict[str, str]:
     """Without those that another key sealed, as in a restored backup."""
+    from cryptography.fernet import InvalidToken
+
     values = {}
     for row in tx.select(Preference, preferences.c.name.startswith(_PREFIX)) if home.vault_key.exists() else []:
         with suppress(InvalidToken):
@@ -64,3 +73,9 @@ def export(values: dict[str, str]) -> None:
         if variable not in inherited():
             os.environ[variable] = value
             _exported.add(variable)
+
+
+def load(db: Database) -> None:
+    if db.home.vault_key.exists():
+        with db.read() as tx:
+            export(read(tx, db.home))

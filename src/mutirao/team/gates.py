@@ -16,15 +16,17 @@ from mutirao.core.actions import Action
 from mutirao.core.changes import FileChange
 from mutirao.core.errors import Failed
 from mutirao.core.evidence import Evidence
+from mutirao.core.pull_requests import inert
 from mutirao.core.states import DELIVERED
 from mutirao.core.text import decode, listing, one_line
 from mutirao.repo import upstream
+from mutirao.repo.forges.accounts import forge_of, require_forge
 from mutirao.repo.mirror import ChangeTooLarge, Mirror
 from mutirao.store import dependencies, log, messages, runs
 from mutirao.store.rows import Base
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.transaction import Source
-from mutirao.team import bases, briefs, checking, lifecycle, merge_queue, scanning, stacking
+from mutirao.team import bases, briefs, checking, lifecycle, merge_queue, pull_requests, scanning, stacking
 from mutirao.team.cross_runs import cross_run
 from mutirao.team.team import Team, developer_tree
 
@@ -41,7 +43,8 @@ class Cycle:
         with team.db.read() as tx:
             self.task, self.base = run.task(tx), tx.get(Base, run.row.base_id)
         self.report = self.journal.all(ev.GatesStarted)[0]
-        self.message = f"{self.report.title}\n\n{self.report.summary.strip()}\n"
+        message = f"{self.report.title}\n\n{self.report.summary.strip()}\n"
+        self.message = inert(message) if upstream.is_url(run.project.source) else message  # a forge obeys commits too
 
     @property
     def evidence(self) -> Evidence:
@@ -240,6 +243,8 @@ class Cycle:
         with performing(self.run, "publish", Action("git_push", self.task.branch, details)):
             target = upstream.upstream_of(source)
             await upstream.publish(target, self.mirror, self.task.branch, commit, self.task.stacked_on, ours)
+        if forge := require_forge(source) if self.task.issue else forge_of(source):
+            await pull_requests.offer(forge, self.run, replace(self.task, published=commit), self.team.secrets)
         with self.run.transaction() as tx:
             task = tx.update(self.run.task(tx), published=commit, ready_at=time.time())
             tx.emit(self.run.source, ev.Published(task.branch, commit))

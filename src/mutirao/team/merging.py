@@ -2,22 +2,25 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
 from mutirao.actions.proposals import performing
 from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.actions import Action
+from mutirao.core.errors import Failed
 from mutirao.core.text import listing
 from mutirao.repo import upstream
+from mutirao.repo.forges.accounts import forge_of
+from mutirao.repo.forges.forge import Forge
 from mutirao.repo.mirror import Mirror
 from mutirao.store import runs
 from mutirao.store.rows import Base, Project, RunRow, Task
 from mutirao.store.runs import Run
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
-from mutirao.team import bases, briefs, checking, lifecycle, stacking
+from mutirao.team import bases, briefs, checking, lifecycle, pull_requests, stacking
 from mutirao.team.team import Team
 
 
@@ -73,15 +76,31 @@ class Train:
     async def land(self) -> None:
         if not self.aboard:
             return
-        with ExitStack() as actions:
+        if forge := forge_of(self.project.source):
+            await self._land_by_pull_requests(forge)
+        else:
+            with ExitStack() as actions:
+                for merge in self.aboard.values():
+                    actions.enter_context(self._performing(merge))
+                await self.mirror.keep(f"bases/{self._head}", self._head)
+                await self.upstream.land(self.mirror, self.branch, self._head, self._tip)
             for merge in self.aboard.values():
-                details = {"commit": merge.task.published or "", "result": merge.result}
-                actions.enter_context(performing(merge.run, "merge", Action("merge", self.branch, details)))
-            await self.mirror.keep(f"bases/{self._head}", self._head)
-            await self.upstream.land(self.mirror, self.branch, self._head, self._tip)
-        for merge in self.aboard.values():
-            await self._record(merge)
+                await self._record(merge)
         self.aboard, self._tip = {}, self._head
+
+    async def _land_by_pull_requests(self, forge: Forge) -> None:
+        """The forge makes its own commits, of the files that were checked, as long as nobody else moves the branch."""
+        for merge in self.aboard.values():
+            if await self.upstream.tip(self.branch) != self._tip:
+                raise Failed("infra", f"{self.branch} moved while the merge was being checked.", "Merge again.")
+            with self._performing(merge):
+                await pull_requests.merge(forge, merge.run, merge.task, self.team.secrets)
+            self._tip = self._head = await upstream.follow(self.upstream, self.mirror, self.branch)
+            await self._record(replace(merge, result=self._tip))
+
+    def _performing(self, merge: Merge) -> AbstractContextManager[None]:
+        details = {"commit": merge.task.published or "", "result": merge.result}
+        return performing(merge.run, "merge", Action("merge", self.branch, details))
 
     def _board(self, merge: Merge) -> None:
         self.aboard[merge.task.id], self._head = merge, merge.result

@@ -9,6 +9,7 @@ from mutirao.agent.agent import Agent
 from mutirao.agent.model import Models
 from mutirao.core import names
 from mutirao.repo.trees import Tree
+from mutirao.store import vault
 from mutirao.store.database import Database
 from mutirao.store.home import ProjectFolder
 from mutirao.store.rows import Base, RunRow, Task
@@ -36,6 +37,7 @@ def trees_of(folder: ProjectFolder, run: RunRow) -> list[Path]:
 class Team:
     def __init__(self, db: Database, models: Models | None = None) -> None:
         self.db = db
+        vault.load(db)
         self.models = models or Models(db.home)
         self.secrets = SecretScanner()
         self.playing: dict[str, Agent] = {}  # by run

@@ -67,6 +67,7 @@ class Task:
     state: TaskState
     branch: str | None
     commit: str | None
+    pull_request: str | None
     project: str
     session: str
     base_branch: str
@@ -96,6 +97,7 @@ def task(view: TaskView) -> Task:
         state=row.state,
         branch=row.branch if row.published else None,
         commit=row.commit,
+        pull_request=row.pull_request.url if row.pull_request else None,
         project=view.project.source,
         session=row.session_id,
         base_branch=row.base_branch,

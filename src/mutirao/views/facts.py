@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from mutirao.core import flow
 from mutirao.core.conversation import PlanStep
-from mutirao.core.evidence import Evidence, Review
 from mutirao.core.forms import Question
 from mutirao.core.text import count, listing, one_line
 from mutirao.service.progress import IdeaView
 from mutirao.service.status import RunView, TaskView
 from mutirao.store.rows import Approval, Budget, RunRow, Task
+from mutirao.team.testimony import Fact as Fact
+from mutirao.team.testimony import of_evidence
 
 _STATES = {
     "todo": ("queued", "dim"),
@@ -33,12 +33,6 @@ _WAITS = {
     "runner": "waits for its runner",
 }
 _STEPS = {"pending": ("○", "dim"), "in_progress": ("●", ""), "done": ("✓", "green"), "dropped": ("✗", "dim strike")}
-
-
-class Fact(NamedTuple):
-    label: str  # empty where it goes on from the line before
-    text: str
-    style: str = ""
 
 
 def state(view: TaskView) -> tuple[str, str]:
@@ -95,8 +89,10 @@ def of_task(view: TaskView) -> Iterator[Fact]:
     task = view.task
     if view.needs and view.waiting_for != "dependency":  # then the note says so
         yield Fact("needs", listing(view.needs))
+    if task.pull_request:
+        yield Fact("request", task.pull_request.url)
     if task.evidence:
-        yield from _evidence(task, task.evidence)
+        yield from of_evidence(task, task.evidence)
     for run in view.runs:
         yield from _run(run)
     for message in view.messages:
@@ -117,44 +113,6 @@ def of_task(view: TaskView) -> Iterator[Fact]:
 def _next(view: TaskView | IdeaView) -> Iterator[Fact]:
     if view.next_command and not (view.engine_is_live and view.next_command == "mutirao work"):
         yield Fact("next", view.next_command, "bold")
-
-
-def _evidence(task: Task, evidence: Evidence) -> Iterator[Fact]:
-    where = f"{task.branch} at " if task.published == evidence.commit else ""
-    size = f"{count(evidence.files, 'file')}, +{evidence.added} -{evidence.removed}"
-    yield Fact("change", f"{where}{evidence.commit[:12]}: {size}")
-    if check := evidence.check:
-        style = "red" if check.outcome != "pass" else "yellow" if check.unchecked else "green"
-        yield Fact("check", ("unchecked: " if check.unchecked else "") + check.summary, style)
-    if cross := evidence.cross_runs:
-        yield Fact("tests", cross.new_tests)
-        if cross.old_tests:
-            yield Fact("", cross.old_tests)
-    for review in evidence.reviews:
-        yield from _review(task, review)
-    if scan := evidence.scan:
-        unscanned = f"; {listing(scan.unscanned)} scanned for secrets only" if scan.unscanned else ""
-        outcome = scan.error or count(len(scan.blocking), "blocking finding")
-        yield Fact("SecOps", outcome + unscanned, "green" if scan.outcome == "pass" else "red")
-        for finding in scan.findings[:20]:
-            yield Fact(
-                "",
-                f"{'waived' if finding.id in scan.waived else 'blocks' if finding.blocking else 'advisory'}: {finding}",
-            )
-        if task.failure and (waivable := [finding.id for finding in scan.blocking if not finding.secret]):
-            yield Fact("", f"If it is a false alarm: mutirao waive {task.id} {waivable[0]}")
-    yield from (Fact("flag", flag, "yellow") for flag in evidence.flags)
-    yield from (Fact("notice", notice, "yellow") for notice in evidence.notices)
-
-
-def _review(task: Task, review: Review) -> Iterator[Fact]:
-    style = "green" if review.verdict == "approved" else "red"
-    yield Fact("QA", f"{review.verdict.replace('_', ' ')} by {review.reviewer}", style)
-    yield Fact("", review.summary)
-    for criterion, proof in zip(task.criteria, review.proofs, strict=False):
-        yield Fact("", f"✓ {criterion}: {proof}") if proof else Fact("", f"? {criterion}: no proof was given", "yellow")
-    yield from (Fact("", f"finding: {text}") for text in review.findings)
-    yield from (Fact("", f"suggests: {text}") for text in review.suggestions)
 
 
 def _run(run: RunView) -> Iterator[Fact]:

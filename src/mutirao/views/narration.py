@@ -8,6 +8,7 @@ from mutirao.core.text import Span, count, listing, one_line
 KINDS: tuple[type[ev.Event], ...] = (
     *(ev.ActionCreated, ev.ActionDenied, ev.AgentError, ev.BaseReady, ev.Checked, ev.Committed, ev.Compacted),
     *(ev.DelegationCompleted, ev.DeveloperStopped, ev.MessagesDelivered, ev.PlanRecorded, ev.Published),
+    *(ev.PullRequestOpened, ev.ForgeNoted),
     *(ev.RunStarted, ev.RunWaiting, ev.Scanned, ev.TaskBlocked, ev.TaskMoved, ev.TaskReturned, ev.ToolCalled),
     *(ev.ToolResult, ev.TurnResumed, ev.CrossChecked, ev.QueueRefused, ev.Rebuilt, ev.Stalled),
     *(ev.ContainerRunning, ev.CorrectionsDelivered, ev.ExecutionActivated, ev.HandoffAccepted, ev.LeadBlocked),
@@ -52,6 +53,10 @@ def narrate(event: ev.Event) -> list[Span]:
                 _mark(scan.outcome == "pass"),
                 f"SecOps: {scan.error or count(len(scan.blocking), 'blocking finding')}",
             ]
+        case ev.PullRequestOpened():
+            return [_mark(True), f"opened {event.url}"]
+        case ev.ForgeNoted():
+            return [(event.note, "yellow")]
         case ev.Published():
             return [_mark(True), f"published {event.branch}"]
         case ev.TaskMoved(state="closed"):

@@ -13,10 +13,12 @@ from mutirao.core import artifacts as art
 from mutirao.core import documents
 from mutirao.core.errors import UsageError
 from mutirao.core.text import decode, printable
+from mutirao.repo.forges.accounts import TITLES
 from mutirao.service import (
     accounts,
     containers,
     delivery,
+    forges,
     leads,
     members,
     models,
@@ -71,7 +73,7 @@ async def new_project(request: Request, who: Admin) -> Response:
 
 @router.get("/app/installation")
 async def installation_page(request: Request, who: Admin) -> Response:
-    return render("installation", request, who, **_model_settings(who))
+    return render("installation", request, who, forges=forges.known(who.app), kinds=TITLES, **_model_settings(who))
 
 
 def _model_settings(who: Admin) -> dict[str, Any]:

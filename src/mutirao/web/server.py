@@ -14,6 +14,7 @@ from mutirao.core.errors import UsageError
 from mutirao.runner.link import MAX_MESSAGE_BYTES, SECONDS_OF_SILENCE
 from mutirao.service import runners, working
 from mutirao.service.app import App
+from mutirao.service.polling import Poller
 from mutirao.store import vault
 from mutirao.team.team import Team
 from mutirao.web.application import build
@@ -66,7 +67,9 @@ async def serving(app: App, host: str, port: int, url: str | None) -> AsyncItera
     )
     server = _Server(config)
     web = asyncio.create_task(server.serve([listener]))
-    background = [asyncio.create_task(work) for work in (working.serve(app, team), site.feed.follow())]
+    background = [
+        asyncio.create_task(work) for work in (working.serve(app, team), site.feed.follow(), Poller(app, team).serve())
+    ]
 
     async def until_failure() -> None:
         for task in (await asyncio.wait([web, *background], return_when=asyncio.FIRST_COMPLETED))[0]:

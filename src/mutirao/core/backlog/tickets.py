@@ -42,12 +42,13 @@ class Ticket:
     module: str = ""
     done: bool = False
     numbered: bool = False  # the reference is only a place in a list, which moves when the list is edited
+    identity: str = ""  # where its source has one that lasts
 
     @property
     def key(self) -> str:
         """Ids such as 1 recur from one backlog to the next, so the title counts too."""
         reference = "" if self.numbered else normal(self.reference)
-        return fingerprint(normal(self.title), reference or normal(self.description))
+        return self.identity or fingerprint(normal(self.title), reference or normal(self.description))
 
 
 def normal(name: str) -> str:

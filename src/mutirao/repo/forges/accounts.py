@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mutirao.repo.forges.forge import Forge
 
 Kind = Literal["github", "gitlab", "gitea"]
+TITLES: dict[Kind, str] = {"github": "GitHub", "gitlab": "GitLab", "gitea": "Gitea"}
 STORED = "MUTIRAO_FORGES"  # the accounts that were entered in the web app, as JSON
 # For each kind: its tokens' variables, the one that names their host, and the host where that is not set.
 _USUAL: tuple[tuple[Kind, tuple[str, ...], str, str], ...] = (
@@ -98,8 +99,6 @@ def require_forge(source: str) -> "Forge":
 @cache
 def connect(account: Account, path: str) -> "Forge":
     """Kept, since it remembers answers for its conditional requests."""
-    module = import_module(f"mutirao.repo.forges.{account.kind}")
-    forge: Forge = getattr(module, {"github": "GitHub", "gitlab": "GitLab", "gitea": "Gitea"}[account.kind])(
-        account, path
-    )
+    kind = getattr(import_module(f"mutirao.repo.forges.{account.kind}"), TITLES[account.kind])
+    forge: Forge = kind(account, path)
     return forge

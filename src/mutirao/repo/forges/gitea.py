@@ -26,9 +26,7 @@ class Gitea(Forge):
         except Refused as refusal:  # only the repository's administrators may ask that
             if refusal.status != 403:
                 raise
-            if await self._api.get(f"/users/{self._owner}") and await self._api.get(
-                f"/orgs/{self._owner}", unless=(404,)
-            ):
+            if await self._api.get(f"/orgs/{self._owner}", unless=(404,)):
                 reason = "Gitea tells only a repository's administrators who may write to it."
                 raise Failed("policy", reason, "Make the token's user one.") from None
             # An organisation's readers can be assigned too, but in a person's repository only its writers can.

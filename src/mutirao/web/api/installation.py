@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException, Request
 
-from mutirao.service import demo, doctor, founding, models, projects, status, verification
+from mutirao.repo.forges.accounts import Kind
+from mutirao.service import demo, doctor, forges, founding, models, projects, status, verification
 from mutirao.store.database import StorageError
 from mutirao.web.access import Admin, Anyone, SignedIn
 from mutirao.web.api import starting
@@ -80,6 +81,28 @@ async def remove_variable(who: Admin, variable: str) -> None:
     models.remove_variable(who.app, who.site.team.models, variable)
 
 
+@router.get("/forges")
+async def list_forges(who: Admin) -> list[forges.Known]:
+    return forges.known(who.app)
+
+
+class NewForge(Body):
+    kind: Kind
+    address: Line = ""
+    token: Line
+
+
+@router.put("/forges", status_code=204)
+async def add_forge(who: Admin, body: NewForge) -> None:
+    """Test a token, then store it for that address alone."""
+    await forges.add(who.app, body.kind, body.address, body.token)
+
+
+@router.delete("/forges", status_code=204)
+async def remove_forge(who: Admin, address: Line) -> None:
+    forges.remove(who.app, address)
+
+
 class Adoption(Body):
     repo: Line
     base: Line | None = None
@@ -88,7 +111,7 @@ class Adoption(Body):
 @router.post("/projects", status_code=201)
 async def adopt(who: Admin, body: Adoption) -> Started:
     """Adopt a folder of the server's, or a URL."""
-    head = await projects.read_head(body.repo, body.base or None)
+    head = await projects.read_head(who.app, body.repo, body.base or None)
     project = projects.adopt(who.app, head.upstream.source, projects.Changes())
     survey = await projects.survey(who.app, project, head)
     return Started(project.id, [], None, list(survey.notes))

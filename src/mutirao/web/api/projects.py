@@ -66,6 +66,7 @@ class NewSettings(Body):
     sandbox: Backend | None = None
     image: Line | None = Field(None, description="For Docker or Podman, with a fixed tag or a digest.")
     on_runner: bool | None = None
+    label: Line | None = Field(None, description="Issues that are given it become tasks.")
     models: dict[Line, Line] | None = Field(None, description="By role, or as `default`.")
 
 

@@ -39,6 +39,15 @@ async def add_task(who: Developer, body: NewTask) -> Started:
     return await starting.tasks(who, starting.request(who, who.project.source, body, text=body.text))
 
 
+class NewIssue(Limits):
+    number: Count
+
+
+@router.post("/issues", status_code=201)
+async def take_issue(who: Developer, body: NewIssue) -> Started:
+    return await starting.tasks(who, replace(starting.request(who, who.project.source, body), issues=(body.number,)))
+
+
 class BacklogOptions(Limits):
     name: Line = Field(description="The file's name, whose ending gives its format.")
 

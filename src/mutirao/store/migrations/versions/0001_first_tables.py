@@ -223,6 +223,8 @@ def upgrade() -> None:
         sa.Column("failure", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("ready_at", sa.Double(), nullable=True),
+        sa.Column("pull_request", sa.Text(), nullable=True),
+        sa.Column("followed", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["base_id"], ["bases.id"]),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"]),
         sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),

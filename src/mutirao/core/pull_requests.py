@@ -1,0 +1,44 @@
+"""Text that goes to a forge or comes from one."""
+
+import re
+from dataclasses import dataclass
+
+from mutirao.core.text import printable, storable
+
+_JOINER = "\u2060"  # unseen by a reader, and the end of a name or a number to a forge
+_ACTIVE = re.compile(
+    r"""(?imx) @(?=\w)                                     # a mention
+      | [#!&%](?=\d) | \bGH-(?=\d) | /(?:issues|pulls?|merge_requests|work_items)/(?=\d)  # a reference
+      | \b(?:clos|fix|resolv|implement)(?=[a-z]*:?\s+(?:issues?\s+)?[a-z]\w*-\d)          # to another tracker
+      | ^[ \t]*/(?=[a-z])                                  # a quick action
+    """
+)
+_HIDDEN = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_ADDRESSED = re.compile(r"(?i)\s*[@/]?mutir[aã]o\b")
+
+
+@dataclass(frozen=True)
+class PullLink:
+    number: int
+    url: str
+    heard: tuple[str, ...] = ()  # the remarks and red commits that have been dealt with
+
+
+def inert(text: str) -> str:
+    """It reads the same, but mentions nobody, closes nothing and gives no command."""
+    return _ACTIVE.sub(lambda found: found[0] + _JOINER, text)
+
+
+def in_markdown(text: str) -> str:
+    """As plain text, within one cell of a table."""
+    return re.sub(r"[\\`*_\[\]<>|~$&:]", r"\\\g<0>", inert(" ".join(printable(text).split())))
+
+
+def as_shown(text: str) -> str:
+    """Without the comments that a forge's page hides, since whoever vouched for the text never saw those."""
+    pieces = re.split(r"(?ms)(^```.*?^```[ \t]*$)", storable(text).replace("\r\n", "\n"))
+    return printable("".join(_HIDDEN.sub("", piece) if n % 2 == 0 else piece for n, piece in enumerate(pieces))).strip()
+
+
+def is_addressed_to_us(comment: str) -> bool:
+    return bool(_ADDRESSED.match(comment))
