@@ -2,6 +2,13 @@ from contextlib import closing
 
 import pytest
 from support.gitea import Gitea, GiteaRepo, needs_gitea
+from support.github import GitHubRepo
+from support.gitlab import GitLabRepo
+
+
+@pytest.fixture(autouse=True)
+def _without_a_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +20,18 @@ def gitea_server():
 @pytest.fixture
 def gitea(gitea_server, tmp_path):
     return GiteaRepo(gitea_server, tmp_path)
+
+
+@pytest.fixture
+def github(tmp_path):
+    with closing(GitHubRepo(tmp_path)) as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def gitlab(tmp_path):
+    with closing(GitLabRepo(tmp_path)) as stand_in:
+        yield stand_in
 
 
 @pytest.fixture(params=[pytest.param("gitea", marks=needs_gitea), "github", "gitlab"])

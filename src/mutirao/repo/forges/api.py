@@ -4,7 +4,7 @@ import asyncio
 import json
 import ssl
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -13,12 +13,15 @@ from typing import Any
 import httpx
 
 from mutirao.core.errors import Failed
-from mutirao.core.text import one_line, storable
+from mutirao.core.text import decode, one_line, storable, without_colours
 
 _PAUSES = (0.5, 2, 8)
 _LONGEST_WAIT = 60
 _MAX_PAGES = 200
 _REMEMBERED = 2000
+_WHILE_BUSY = (0, 0.25, 0.5, 1, 2, 4, 8, 15)
+_LOG_BYTES, _LOGS_REMEMBERED = 100_000, 100
+DETAIL = 4000  # characters about one failed check
 
 
 class Refused(Failed):
@@ -34,6 +37,7 @@ class Api:
         self.root, self._token, self._headers = root, token, {"Authorization": f"Bearer {token}", **headers}
         self._host = httpx.URL(root).host
         self._answers: dict[str, httpx.Response] = {}
+        self._logs: dict[str, str] = {}
         self._limited_until = 0.0
 
     async def get(self, path: str, *, unless: Collection[int] = (), **query: str | int) -> Any:
@@ -50,8 +54,10 @@ class Api:
         url, items = httpx.URL(self.root + path, params=query), list[Any]()
         for _ in range(_MAX_PAGES):
             page = self._parse(response := await self._request("GET", url))
-            items += (page[within] if within else page) or []
+            items += (listed := (page[within] if within else page) or [])
             if not (following := response.links.get("next")):
+                if len(listed) == query.get("per_page"):  # its ETag would stay the same when another page follows
+                    self._answers.pop(str(url), None)
                 return items
             url = url.copy_with(query=httpx.URL(following["url"]).query)  # the token stays on our own address
         raise Failed("infra", f"{self._host} lists over {_MAX_PAGES} pages at {path}.", "Use a narrower label.")
@@ -59,6 +65,29 @@ class Api:
     async def send(self, method: str, path: str, **body: object) -> Any:
         """`path` may also be a whole address."""
         return self._parse(await self._request(method, httpx.URL(path if "://" in path else self.root + path), body))
+
+    async def log(self, path: str) -> str:
+        """The end of a finished job's log, or nothing if it cannot be had: the failure is news without it too."""
+        if path not in self._logs:
+            try:
+                end = await asyncio.wait_for(self._end_of(path), 60)
+            except (httpx.HTTPError, TimeoutError):
+                return ""
+            self._logs[path] = without_colours(decode(end)).replace(self._token, "[token]")
+            if len(self._logs) > _LOGS_REMEMBERED:
+                del self._logs[next(iter(self._logs))]
+        return self._logs[path]
+
+    async def _end_of(self, path: str) -> bytes:
+        """Logs are often in another host's storage. httpx drops Authorization when it is redirected there."""
+        end = b""
+        async with self._client() as client, client.stream("GET", self.root + path, follow_redirects=True) as response:
+            async for chunk in response.raise_for_status().aiter_bytes():
+                end = (end + chunk)[-_LOG_BYTES:]
+        return end
+
+    def _client(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(verify=_trust(), timeout=30, headers=self._headers)
 
     def _parse(self, response: httpx.Response) -> Any:
         try:
@@ -68,9 +97,9 @@ class Api:
 
     async def _request(self, method: str, url: httpx.URL, body: object = None) -> httpx.Response:
         known = self._answers.get(str(url)) if method == "GET" else None
-        headers = self._headers | ({"If-None-Match": known.headers["etag"]} if known else {})
-        async with httpx.AsyncClient(verify=_trust(), timeout=30, headers=headers) as client:
-            response = await self._persist(client, client.build_request(method, url, json=body))
+        headers = {"If-None-Match": known.headers["etag"]} if known else {}
+        async with self._client() as client:
+            response = await self._persist(client, client.build_request(method, url, json=body, headers=headers))
         if known and response.status_code == 304:
             return known
         if not response.is_success:
@@ -141,6 +170,13 @@ def _rate_limit(response: httpx.Response) -> float:
 @cache
 def _trust() -> ssl.SSLContext:
     return ssl.create_default_context()
+
+
+async def attempts() -> AsyncIterator[None]:
+    """Spread over half a minute, for what a forge works out in the background."""
+    for pause in _WHILE_BUSY:
+        await asyncio.sleep(pause)
+        yield
 
 
 def seconds(timestamp: str) -> float:
