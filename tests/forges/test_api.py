@@ -290,6 +290,16 @@ def test_gitlab_says_why_it_does_not_merge_and_squashes_where_it_must(gitlab):
     assert pull.style == "squash"
 
 
+def test_gitlab_s_answer_to_a_merge_is_not_taken_for_the_merge(gitlab):
+    pull = gitlab.add_pull("main", "main")
+    ready = {"iid": pull.number, "state": "opened", "sha": pull.commit}
+    answers = ({}, ready, ready | {"state": "locked"}, ready | {"merge_error": "A hook declined"})
+    gitlab.interruptions = [Reply(200, answer) for answer in answers]
+
+    with pytest.raises(Failed, match="A hook declined"):
+        ask(gitlab, "merge_pull", pull.number, pull.commit)
+
+
 def test_a_gitlab_comment_long_before_an_approval_is_not_its_summary(gitlab):
     pull = gitlab.add_pull("main", "main")
     gitlab.comment("maintainer", pull.number, "Earlier")

@@ -1,6 +1,7 @@
 """GitLab, hosted or one's own. Its merge requests are numbered apart from its issues."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -83,10 +84,7 @@ class GitLab(Forge):
 
     async def _prepared(self, found: Any) -> PullRequest:
         """A new one may not know its commit yet."""
-        async for _ in attempts():
-            if found["sha"] or found["state"] not in _OPEN:
-                break
-            found = await self._api.get(f"{self._pulls}/{found['iid']}")
+        found = await self._until(found, lambda one: one["sha"] or one["state"] not in _OPEN)
         return PullRequest(
             number=found["iid"],
             url=found["web_url"],
@@ -94,6 +92,13 @@ class GitLab(Forge):
             commit=found["sha"] or "",
             base=found["target_branch"],
         )
+
+    async def _until(self, found: Any, is_settled: Callable[[Any], object]) -> Any:
+        if not is_settled(found):
+            async for _ in attempts():
+                if is_settled(found := await self._api.get(f"{self._pulls}/{found['iid']}")):
+                    break
+        return found
 
     async def describe_pull(self, number: int, title: str, body: str) -> None:
         await self._api.send("PUT", f"{self._pulls}/{number}", title=title, description=_inert(body))
@@ -120,10 +125,7 @@ class GitLab(Forge):
                 reason = f"{refusal.failure.reason} Its status is {found.get('detailed_merge_status', 'unknown')}."
                 raise Refused(refusal.status, reason, refusal.failure.advice) from None
             raise
-        async for _ in attempts():
-            if merged["state"] != "locked":
-                break
-            merged = await self._api.get(f"{self._pulls}/{number}")
+        merged = await self._until(merged, lambda one: one["state"] != "locked")
         if merged["state"] != "merged":
             said = one_line(merged.get("merge_error") or f"it is {merged['state']}", 300)
             raise Failed("policy", f"GitLab has not merged !{number} ({said}).", "Look at it there, then try again.")
