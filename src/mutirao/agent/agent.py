@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 from mutirao.actions.workspace import Workspace
+from mutirao.agent.mcp.calling import McpCall
+from mutirao.agent.mcp.servers import Servers
 from mutirao.agent.model import Model
-from mutirao.agent.tools.tool import Tool, signature
+from mutirao.agent.tools.tool import Signature, Tool, parse, signature
+from mutirao.core import events as ev
+from mutirao.core.conversation import Call
 from mutirao.core.journal import CHARACTERS_PER_TOKEN
 from mutirao.core.text import clip
 
@@ -18,12 +22,22 @@ class Role:
 
 
 class Agent:
-    def __init__(self, role: Role, model: Model, workspace: Workspace) -> None:
+    def __init__(self, role: Role, model: Model, workspace: Workspace, servers: Servers) -> None:
         self.role, self.model, self.workspace = role, model, workspace
         self.run, self.journal = workspace.run, workspace.run.journal
-        self.tools = {tool.name: tool for tool in role.tools}
+        offer = self.journal.last(ev.McpToolsOffered)
+        self._servers, self._mcp_tools = servers, {tool.name: tool for tool in offer.tools} if offer else {}
+        self._own_tools = {tool.name: tool for tool in role.tools}
+        signatures = [signature(tool) for tool in role.tools]
+        signatures += [Signature(tool.name, tool.description, tool.parameters) for tool in self._mcp_tools.values()]
+        self.tools = [tool.name for tool in signatures]
         assert self.journal.start
         # No compaction shrinks this part, so a long AGENTS.md may take only a quarter of a small window.
         context = clip(self.journal.start.context, model.window * CHARACTERS_PER_TOKEN // 4)
         system = f"{role.prompt}\n{context}"
-        self.conversation = model.open(system, [signature(tool) for tool in role.tools])
+        self.conversation = model.open(system, signatures)
+
+    def parse(self, call: Call) -> Tool:
+        if offered := self._mcp_tools.get(call.name):
+            return McpCall.parse(call, offered, self._servers)
+        return parse(call, self._own_tools, others=self._mcp_tools)

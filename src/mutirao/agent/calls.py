@@ -3,7 +3,7 @@
 from mutirao.actions.proposals import Denied, authorize
 from mutirao.actions.sandboxes import NoContainer
 from mutirao.agent.agent import Agent
-from mutirao.agent.tools.tool import Answer, Tool, ToolError, parse
+from mutirao.agent.tools.tool import Answer, Tool, ToolError
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.conversation import Call
@@ -20,7 +20,7 @@ _RESTARTED = "[Your sandbox was restarted: your files are intact, but your backg
 async def execute(agent: Agent, call: Call) -> None:
     tool = None
     try:
-        tool = parse(call, agent.tools)
+        tool = agent.parse(call)
         answer = await _run(agent, call, tool)
     except ToolError as error:
         answer = Answer(str(error), ok=False)
@@ -30,8 +30,8 @@ async def execute(agent: Agent, call: Call) -> None:
 async def _run(agent: Agent, call: Call, tool: Tool) -> Answer:
     workspace = agent.workspace
     action = tool.action(workspace)
-    if action and not workspace.is_open:
-        _authorize(agent, call, action)  # no sandbox is started for a call that must wait or may not run
+    if action and not (tool.uses_sandbox and workspace.is_open):
+        _authorize(agent, call, action)  # nothing is started for a call that must wait or may not run
     if tool.uses_sandbox:
         await _open(agent)
     started = ev.ToolCalled(call.id, call.name, storable(one_line(call.gist, 300)), await tool.prepare(workspace))
@@ -44,7 +44,7 @@ async def _run(agent: Agent, call: Call, tool: Tool) -> Answer:
 
 async def reconcile(agent: Agent, call: Call) -> None:
     try:
-        tool = parse(call, agent.tools)
+        tool = agent.parse(call)
         answer = None
         if tool.recovery == "unknown":
             answer = Answer(_INTERRUPTED, ok=False, outcome_unknown=True)

@@ -104,13 +104,14 @@ def _check_key(variable: str) -> None:
 def _adapt_schemas_once(model: Model) -> None:
     """The library rewrites each tool's schema for the provider on every request, always to the same result."""
     adapt = model.customize_request_parameters
-    adapted: dict[tuple[str, ...], list[ToolDefinition]] = {}
+    adapted: dict[tuple[str, ...], tuple[list[ToolDefinition], list[ToolDefinition]]] = {}
 
     def from_memory(model_request_parameters: ModelRequestParameters) -> ModelRequestParameters:
-        names = tuple(tool.name for tool in model_request_parameters.function_tools)
-        if names not in adapted:
-            adapted[names] = adapt(model_request_parameters).function_tools
-        return replace(model_request_parameters, function_tools=adapted[names])
+        tools = model_request_parameters.function_tools
+        names = tuple(tool.name for tool in tools)
+        if names not in adapted or adapted[names][0] != tools:  # an MCP server may change a tool and keep its name
+            adapted[names] = tools, adapt(model_request_parameters).function_tools
+        return replace(model_request_parameters, function_tools=adapted[names][1])
 
     model.customize_request_parameters = from_memory  # type: ignore[method-assign]
 

@@ -224,6 +224,22 @@ class RunStarted(Event, name="agent.started"):
     brief: str
 
 
+@dataclass(frozen=True)
+class McpTool:
+    name: str  # as the model calls it
+    server: str
+    tool: str  # as the server does
+    description: str
+    parameters: dict[str, Any]
+
+
+class McpToolsOffered(Event, name="agent.mcp_tools_offered"):
+    """These follow the role's own tools for the whole run, whatever becomes of their servers."""
+
+    tools: tuple[McpTool, ...]
+    problems: tuple[str, ...] = ()
+
+
 class Told(Event, name="agent.told"):
     """A message in the model's history, from a person, a gate or the server."""
 

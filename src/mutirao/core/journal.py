@@ -31,6 +31,7 @@ class Journal:
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
         self.start: ev.RunStarted | None = None
         self.history: list[Entry] = []  # what follows the brief and the digest
+        self.has_replied = False
         self.digest = ""
         self.compactions = 0
         self.stale_entries = 0  # those written before the last compaction changed their prefix
@@ -126,6 +127,7 @@ class Journal:
 
     def _replied(self, reply: ev.Replied) -> None:
         self.history.append(reply)
+        self.has_replied = True
         self.open_calls = {call.id: call for call in reply.calls}
         self.setbacks = []
         self.call_ids.update(self.open_calls)

@@ -35,6 +35,8 @@ class Pattern:
             raise ValueError(f"{text!r} has a quote that is never closed") from None
         if kind == "terminal" and tokens and tokens[0].endswith(":*"):
             raise ValueError(f"{text!r} would match nothing; patterns already match by prefix, so leave out the :*")
+        if kind == "mcp" and (len(tokens) > 2 or (tokens and tokens[0].startswith("mcp__"))):
+            raise ValueError(f"{text!r} must name a server and at most one tool, like Mcp(tracker get_issue)")
         if kind == "network":
             if len(tokens) > 1 or any("/" in token for token in tokens):
                 raise ValueError(f"{text!r} must name one host, like Network(example.org:8443)")

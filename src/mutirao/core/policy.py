@@ -78,6 +78,8 @@ def _parts(action: Action) -> Script:
         return shell.parse(action.subject)
     if action.type == "network":
         return Script([(host,) for host in action.subject.split()])
+    if action.type == "mcp":  # the server, then the tool
+        return Script([tuple(action.subject.split(" ", 1))])
     return Script([(action.subject,)])
 
 
@@ -94,6 +96,8 @@ def _default(action: Action, script: Script, context: Context) -> Decision | Non
             return Decision("ask", "strict: the command is not on the allowlist")
         case "network":
             return Decision("ask", "a sandbox starts with no hosts")
+        case "mcp":
+            return Decision("ask", "an MCP server acts outside the sandbox")
         case "git_commit" | "scan":
             return Decision("allow", "it stays in the host's mirror")
         case "create_repository":
@@ -182,6 +186,8 @@ def _always(action: Action, script: Script, context: Context) -> tuple[str, ...]
 
 def _remembered(action: Action, command: Command) -> tuple[str, ...]:
     """The verb and its subcommand. For an interpreter, that is the script or module it runs."""
+    if action.type == "mcp":
+        return tuple(word or "" for word in command)
     if action.type not in ("terminal", "network"):
         return ()
     verb, *rest = (word or "" for word in command[:3])

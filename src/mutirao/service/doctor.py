@@ -1,19 +1,26 @@
 """Checking that this machine can do the work."""
 
+import asyncio
 import re
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from mutirao.actions.containers import try_bubblewrap
+from mutirao.agent.mcp.offering import survey
+from mutirao.agent.mcp.servers import Servers
 from mutirao.agent.model import Models
 from mutirao.core.changes import FileChange
 from mutirao.core.errors import MutiraoError
 from mutirao.core.states import Resources
+from mutirao.core.text import count, listing
 from mutirao.repo.git import MINIMUM_VERSION, execute
 from mutirao.sandbox import backends
 from mutirao.service.app import App
 from mutirao.team import scanning
 from mutirao.team.secrets import SecretScanner
+
+if TYPE_CHECKING:
+    from mutirao.agent.mcp.config import Server
 
 # Each scanner must find the flaw that is planted for it, or a pass from it would mean nothing.
 _PLANTED = {
@@ -35,7 +42,8 @@ class Diagnosis:
 
 
 async def examine(app: App, model: str | None) -> list[Diagnosis]:
-    return [await _git(), *await _backends(app), await _scanners(), _database(app), _model(app, model)]
+    found = [await _git(), *await _backends(app), await _scanners(), _database(app), _model(app, model)]
+    return [*found, *await _mcp_servers(app)]
 
 
 async def _git() -> Diagnosis:
@@ -103,3 +111,28 @@ def _model(app: App, name: str | None) -> Diagnosis:
     except MutiraoError as error:
         return Diagnosis("model", "fault", str(error))
     return Diagnosis("model", "ok", f"{name}, taken to have a window of {window:,} tokens (no request was sent)")
+
+
+async def _mcp_servers(app: App) -> list[Diagnosis]:
+    servers = Servers(app.home)
+    try:
+        return await asyncio.gather(*(_mcp_server(servers, *entry) for entry in servers.configured().items()))
+    except MutiraoError as error:
+        return [Diagnosis("mcp", "fault", str(error))]
+    finally:
+        await servers.close()
+
+
+async def _mcp_server(servers: Servers, name: str, server: "Server") -> Diagnosis:
+    """It is started and asked for its tools. None is called."""
+    subject = f"mcp {name}"
+    if server.disabled:
+        return Diagnosis(subject, "note", "It is disabled.")
+    offer = await survey(servers, "doctor", {name: server})
+    if not offer.tools:
+        return Diagnosis(subject, "fault", " ".join(offer.problems) or "It has no tools.")
+    users = listing(server.roles, 10) or "no role"
+    if server.projects is not None:
+        users += f" in {listing(server.projects) or 'no project'}"
+    detail = f"{count(len(offer.tools), 'tool')} for {users}: {listing(tool.tool for tool in offer.tools)}"
+    return Diagnosis(subject, "note" if offer.problems else "ok", " ".join([f"{detail}.", *offer.problems]))

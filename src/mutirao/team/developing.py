@@ -5,6 +5,8 @@ import time
 from mutirao.actions.workspace import Workspace
 from mutirao.agent.agent import Agent
 from mutirao.agent.loop import advance
+from mutirao.agent.mcp.offering import offer
+from mutirao.agent.model import SCRIPTED
 from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.errors import Failed, Failure
@@ -20,9 +22,10 @@ from mutirao.team.team import Team, developer_tree
 async def play(team: Team, workspace: Workspace) -> Finished:
     """Let the run's model work until it calls a finishing tool."""
     run = workspace.run
-    agent = team.playing[run.id] = Agent(
-        ROLES[run.row.role], team.models.get(run.session.models.of(run.row.role)), workspace
-    )
+    model = team.models.get(run.session.models.of(run.row.role))
+    if not model.name.startswith(SCRIPTED):  # a demo starts none of the owner's servers
+        await offer(team.mcp_servers, run, model.window)
+    agent = team.playing[run.id] = Agent(ROLES[run.row.role], model, workspace, team.mcp_servers)
     try:
         outcome = await advance(agent)
     finally:

@@ -6,6 +6,7 @@ from pathlib import Path
 from mutirao.actions.sandboxes import tree_at
 from mutirao.actions.workspace import Checkout, Workspace
 from mutirao.agent.agent import Agent
+from mutirao.agent.mcp.servers import Servers
 from mutirao.agent.model import Models
 from mutirao.core import names
 from mutirao.repo.trees import Tree
@@ -38,6 +39,7 @@ class Team:
         self.db = db
         self.models = models or Models(db.home)
         self.secrets = SecretScanner()
+        self.mcp_servers = Servers(db.home)
         self.playing: dict[str, Agent] = {}  # by run
         self._workspaces: dict[str, Workspace] = {}
         self._lingering: dict[str, asyncio.Task[None]] = {}
@@ -97,4 +99,4 @@ class Team:
     async def close(self) -> None:
         for timer in self._lingering.values():
             timer.cancel()
-        await asyncio.gather(*map(self.release, list(self._workspaces)))
+        await asyncio.gather(*map(self.release, list(self._workspaces)), self.mcp_servers.close())

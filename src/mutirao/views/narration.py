@@ -12,6 +12,7 @@ KINDS: tuple[type[ev.Event], ...] = (
     *(ev.ToolResult, ev.TurnResumed, ev.CrossChecked, ev.QueueRefused, ev.Rebuilt, ev.Stalled),
     *(ev.ContainerRunning, ev.CorrectionsDelivered, ev.ExecutionActivated, ev.HandoffAccepted, ev.LeadBlocked),
     *(ev.ContainerFailed, ev.ContainerPulling, ev.BranchOpened, ev.RepositoryCreated, ev.TurnEnded),
+    ev.McpToolsOffered,
 )
 
 
@@ -32,6 +33,10 @@ def narrate(event: ev.Event) -> list[Span]:
             return [("  " + one_line(" ".join(lines[-2:]) if lines[-1].startswith("[") else lines[0], 140), "dim")]
         case ev.ActionCreated(action=action) if event.key.startswith(STEP) and action.type == "terminal":
             return [("$ ", "dim"), one_line(action.subject, 140)]
+        case ev.McpToolsOffered():
+            servers = listing(dict.fromkeys(tool.server for tool in event.tools))
+            has = f"has {count(len(event.tools), 'MCP tool')}" + (f" from {servers}." if servers else ".")
+            return [(has, "dim"), *((f" {problem}", "yellow") for problem in event.problems)]
         case ev.PlanRecorded():
             done = sum(step.state == "done" for step in event.steps)
             return [("plan ", "dim"), one_line(event.goal, 120), (f" ({done}/{len(event.steps)})", "dim")]

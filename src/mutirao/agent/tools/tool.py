@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -87,9 +87,10 @@ def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any
     return {key: value for key, value in schema.items() if key not in ("title", "default")}
 
 
-def parse(call: Call, offered: Mapping[str, type[Tool]]) -> Tool:
+def parse(call: Call, offered: Mapping[str, type[Tool]], others: Iterable[str] = ()) -> Tool:
+    """`others` names the run's remaining tools, for a model that has misspelt one."""
     if call.name not in offered:
-        raise ToolError(f"There is no tool named {call.name!r}. Your tools are: {', '.join(offered)}.")
+        raise ToolError(f"There is no tool named {call.name!r}. Your tools are: {', '.join([*offered, *others])}.")
     tool = offered[call.name]
     if call.fault:
         raise ToolError(f"{call.fault}\n{_expected(tool)}")
