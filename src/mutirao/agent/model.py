@@ -43,6 +43,9 @@ class Model(Protocol):
     @property
     def window(self) -> int: ...
 
+    def accepts(self, tool: Signature) -> bool:
+        """Whether its schema can be put in a request."""
+
     def open(self, system: str, tools: Sequence[Signature]) -> Conversation: ...
 
 

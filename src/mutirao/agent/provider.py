@@ -57,6 +57,13 @@ class ProviderModel:
     def window(self) -> int:
         return self._home.context_window or self.model.context_window or _ASSUMED_WINDOW
 
+    def accepts(self, tool: Signature) -> bool:
+        try:
+            self.model.customize_request_parameters(ModelRequestParameters(function_tools=[_definition(tool)]))
+        except Exception:  # the library trusts a schema's shape, and fails in any way on a wrong one
+            return False
+        return True
+
     def open(self, system: str, tools: Sequence[Signature]) -> "ProviderConversation":
         return ProviderConversation(self, system, tools)
 
@@ -69,6 +76,12 @@ class ProviderModel:
                 self.priced = False
         cost = None if usd is None else float(usd)
         return Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, cost)
+
+
+def _definition(tool: Signature) -> ToolDefinition:
+    return ToolDefinition(
+        name=tool.name, description=tool.description, parameters_json_schema=tool.schema, strict=False
+    )
 
 
 def _load(name: str) -> Model:
@@ -133,14 +146,8 @@ class ProviderConversation:
 
     def __init__(self, owner: ProviderModel, system: str, tools: Sequence[Signature]) -> None:
         self._owner = owner
-        definitions = [
-            ToolDefinition(
-                name=tool.name, description=tool.description, parameters_json_schema=tool.schema, strict=False
-            )
-            for tool in tools
-        ]
         self._parameters = ModelRequestParameters(
-            function_tools=definitions, instruction_parts=[wire.InstructionPart(content=system)]
+            function_tools=list(map(_definition, tools)), instruction_parts=[wire.InstructionPart(content=system)]
         )
         self._settings = owner.settings.copy()
         self._messages: list[wire.ModelMessage] = []

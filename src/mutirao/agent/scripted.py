@@ -28,6 +28,9 @@ class ScriptedModel:
         self.name = name
         self._script = load_script(name.removeprefix(SCRIPTED))
 
+    def accepts(self, tool: Signature) -> bool:
+        return True
+
     def open(self, system: str, tools: Sequence[Signature]) -> "Replay":
         return Replay(self._script["parts"])
 

@@ -24,7 +24,7 @@ async def play(team: Team, workspace: Workspace) -> Finished:
     run = workspace.run
     model = team.models.get(run.session.models.of(run.row.role))
     if not model.name.startswith(SCRIPTED):  # a demo starts none of the owner's servers
-        await offer(team.mcp_servers, run, model.window)
+        await offer(team.mcp_servers, run, model)
     agent = team.playing[run.id] = Agent(ROLES[run.row.role], model, workspace, team.mcp_servers)
     try:
         outcome = await advance(agent)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mutirao.agent.mcp.servers import ServerFault, Servers
+from mutirao.agent.model import Model
 from mutirao.agent.tools.tool import Signature
 from mutirao.core import events as ev
 from mutirao.core.journal import CHARACTERS_PER_TOKEN
@@ -24,19 +25,20 @@ _MAX_DEPTH = 32
 _ALTERNATIVES = ("allOf", "anyOf", "oneOf")
 
 
-async def offer(servers: Servers, run: Run, window: int) -> None:
+async def offer(servers: Servers, run: Run, model: Model) -> None:
     """Record the tools before the run's first request. They open the cached prefix, so they never change."""
     if run.journal.has_replied or run.journal.last(ev.McpToolsOffered):
         return
     theirs = {name: one for name, one in servers.configured().items() if one.serves(run.row.role, run.project)}
     if theirs:
-        run.record(await survey(servers, run.project.id, theirs, room=window * CHARACTERS_PER_TOKEN // 4))
+        run.record(await survey(servers, run.project.id, theirs, model))
 
 
 async def survey(
-    servers: Servers, owner: str, chosen: Mapping[str, "Server"], room: float = math.inf
+    servers: Servers, owner: str, chosen: Mapping[str, "Server"], model: Model | None = None
 ) -> ev.McpToolsOffered:
-    """`room` is how many characters the tools may take, since no compaction shrinks them."""
+    """A tool that would fail every request is left out, since a run could never be rid of it."""
+    room = model.window * CHARACTERS_PER_TOKEN // 4 if model else math.inf  # no compaction shrinks them
     asking = (servers.reach(owner, name, server) for name, server in chosen.items())
     answers = await asyncio.gather(*asking, return_exceptions=True)
     tools: dict[str, ev.McpTool] = {}
@@ -50,7 +52,8 @@ async def survey(
         listed = {tool.name: tool for tool in answer[1] if server.offers(tool.name)}
         unfit, surplus = [], []
         for _, listed_tool in sorted(listed.items()):  # whatever the server's order, so that runs share a cache
-            if not (tool := _portable(name, server, listed_tool, tools)):
+            tool = _portable(name, server, listed_tool, tools)
+            if not tool or (model and not model.accepts(Signature(tool.name, tool.description, tool.parameters))):
                 unfit.append(one_line(storable(listed_tool.name), 60))
             elif len(tools) == MAX_TOOLS or _size(tool) > room:
                 surplus.append(tool.tool)
@@ -72,7 +75,7 @@ def _size(tool: ev.McpTool) -> int:
 def _portable(name: str, server: "Server", tool: Signature, taken: Collection[str]) -> ev.McpTool | None:
     if not (0 < len(tool.name) <= 128 and tool.name.isprintable() and _is_storable(tool.schema)):
         return None
-    if (parameters := _object_schema(tool.schema)) is None:
+    if (parameters := _object_schema(tool.schema)) is None or not _is_json_schema(parameters):
         return None
     description = clip(server.redact(tool.description), _MAX_DESCRIPTION).strip() or f"{tool.name}, of {name}."
     return ev.McpTool(_tool_name(name, tool.name, taken), name, tool.name, description, parameters)
@@ -97,6 +100,12 @@ def _object_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
         return None
     kept = {key: value for key, value in schema.items() if key not in (*_ALTERNATIVES, "enum", "not", "$schema")}
     return kept | {"type": "object", "properties": properties}
+
+
+def _is_json_schema(schema: dict[str, Any]) -> bool:
+    from jsonschema import Draft202012Validator as Draft  # type: ignore[import-untyped]  # the SDK brings it
+
+    return bool(Draft(Draft.META_SCHEMA).is_valid(schema))
 
 
 def _is_storable(value: Any, depth: int = 0) -> bool:
