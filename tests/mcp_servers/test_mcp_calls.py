@@ -76,6 +76,7 @@ def test_a_call_that_a_kill_interrupts_is_not_run_again_and_its_server_ends(muti
     assert model.requests[0].body["tools"] == model.requests[-1].body["tools"]
 
 
+@exhaustive_only
 def test_results_are_bounded_text_and_a_server_that_dies_is_started_again(mutirao, model, configure, bare):
     bare.offer("flood", "leak", "crash", echo={"required": ["text"]})
     configure(bare=bare.entry | {"env": {"API_TOKEN": "token-of-the-owner"}})
