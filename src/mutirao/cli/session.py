@@ -16,6 +16,7 @@ from mutirao.cli.terminal import Terminal
 from mutirao.cli.watching import Watcher
 from mutirao.core.errors import MutiraoError
 from mutirao.core.states import FINISHED
+from mutirao.outlets import configured as outlets
 from mutirao.service import delivery, intake, progress, reporting, status, working
 from mutirao.service.app import App
 from mutirao.service.progress import IdeaView
@@ -69,7 +70,7 @@ def log_to_file(app: App) -> None:
 async def follow(app: App, team: Team, watcher: Watcher) -> None:
     log_to_file(app)
     with if_interrupted("Stopped. Nothing is lost: `mutirao work` goes on from here."), watcher:
-        await working.work(app, team, watcher.watch, watcher.focus)
+        await working.work(app, team, watcher.watch, watcher.focus, outlets.following)
 
 
 def conclude(
@@ -101,6 +102,7 @@ def conclude(
 
 async def run(app: App, request: intake.Request, *, json: bool = False, decide: Decider | None = None) -> int:
     out, models = Terminal(stderr=json), Models(app.home)
+    outlets.check()
     with if_interrupted("Stopped before anything was queued. Run it again."):
         accepted = await intake.submit(app, models, request)
     render.adoption(out, accepted, request.models)

@@ -136,6 +136,25 @@ def login(name: Annotated[str, typer.Argument(help="An account, whose lost passw
 
 
 @commands.command()
+def notify() -> None:
+    """Send a test message to each receiver in MUTIRAO_NOTIFY."""
+    from mutirao.outlets import configured
+
+    if not (receivers := configured.receivers()):
+        raise UsageError("Set MUTIRAO_NOTIFY to one or more Apprise URLs, such as ntfys://HOST/TOPIC.")
+    with options.open_app().db.read() as tx:
+        tests = {receiver.title: receiver.prepare_test(tx) for receiver in receivers}
+    out, failed = Terminal(), False
+    for title, send in tests.items():
+        if send():
+            out.line(f"✓ {title} took the message.", "green")
+        else:
+            out.line(f"✗ {title} refused it, or could not be reached. `apprise -vv -b test URL` says why.", "red")
+            failed = True
+    raise typer.Exit(failed)
+
+
+@commands.command()
 def backup(file: Annotated[Path, typer.Argument(help="The archive to make, such as mutirao.tar.gz.")]) -> None:
     """Save the database, the mirrors and unfinished work to one file."""
     import asyncio

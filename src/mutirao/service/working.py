@@ -1,8 +1,8 @@
 """Being the engine, or following the one that is live, until nothing can move."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from mutirao.engine import readiness
@@ -15,6 +15,8 @@ _REFRESH_SECONDS = 0.1
 
 # Shows what is new and may ask the person. It returns whether it asked.
 Watcher = Callable[[], Awaitable[bool]]
+# Runs beside the engine. It is left only after the lock is freed, so that its end never delays the next engine.
+Companion = Callable[[App], AbstractAsyncContextManager[None]]
 
 
 def is_settled(app: App, focus: Focus) -> bool:
@@ -22,11 +24,11 @@ def is_settled(app: App, focus: Focus) -> bool:
         return not readiness.can_move(tx, focus)
 
 
-async def work(app: App, team: Team, watch: Watcher, focus: Focus) -> None:
+async def work(app: App, team: Team, watch: Watcher, focus: Focus, companion: Companion) -> None:
     """Return once the work in focus has settled. An engine first finishes what it is doing for others."""
     settled = partial(is_settled, app, focus)
     while True:
-        with app.home.lock("engine", wait=False) as held:
+        async with _turn_as_engine(app, companion) as held:
             if held:
                 await _lead(Engine(team), watch, settled)
                 return
@@ -36,13 +38,22 @@ async def work(app: App, team: Team, watch: Watcher, focus: Focus) -> None:
         await asyncio.sleep(_REFRESH_SECONDS)
 
 
-async def serve(app: App, team: Team) -> None:
+async def serve(app: App, team: Team, companion: Companion) -> None:
     """Be the engine until cancelled, as soon as no other command is."""
     while True:
-        with app.home.lock("engine", wait=False) as held:
+        async with _turn_as_engine(app, companion) as held:
             if held:
                 await Engine(team).serve()
         await asyncio.sleep(_REFRESH_SECONDS)
+
+
+@asynccontextmanager
+async def _turn_as_engine(app: App, companion: Companion) -> AsyncIterator[bool]:
+    async with AsyncExitStack() as after_the_lock:
+        with app.home.lock("engine", wait=False) as held:
+            if held:
+                await after_the_lock.enter_async_context(companion(app))
+            yield held
 
 
 async def _lead(engine: Engine, watch: Watcher, settled: Callable[[], bool]) -> None:

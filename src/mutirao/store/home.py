@@ -59,6 +59,10 @@ class Home:
     def doorbell(self) -> Path:
         return self.root / "engine.wake"
 
+    @property
+    def cursors(self) -> Path:
+        return self.root / "cursors"
+
     def folder(self, project_id: str) -> "ProjectFolder":
         return ProjectFolder(self.root / "projects" / project_id)
 

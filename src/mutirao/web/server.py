@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from mutirao.core.errors import UsageError
+from mutirao.outlets import configured as outlets
 from mutirao.runner.link import MAX_MESSAGE_BYTES
 from mutirao.service import runners, working
 from mutirao.service.app import App
@@ -42,6 +43,7 @@ def check_address(host: str, url: str | None) -> str | None:
 async def serving(app: App, host: str, port: int, url: str | None) -> AsyncIterator[tuple[Site, asyncio.Future[None]]]:
     """Yield the site, and a future that ends only if the engine or the server fails."""
     url = check_address(host, url)
+    outlets.check()
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -65,7 +67,8 @@ async def serving(app: App, host: str, port: int, url: str | None) -> AsyncItera
     )
     server = _Server(config)
     web = asyncio.create_task(server.serve([listener]))
-    background = [asyncio.create_task(work) for work in (working.serve(app, team), site.feed.follow())]
+    engine = working.serve(app, team, outlets.following)
+    background = [asyncio.create_task(work) for work in (engine, site.feed.follow())]
 
     async def until_failure() -> None:
         for task in (await asyncio.wait([web, *background], return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -1,0 +1,1 @@
+"""Notifications and telemetry: followers of the event log, which run beside the engine."""
