@@ -1,0 +1,8 @@
+import pytest
+from outlets.receiving import receiving
+
+
+@pytest.fixture
+def receiver():
+    with receiving() as started:
+        yield started
