@@ -41,6 +41,7 @@ def test_a_waiting_decision_is_announced_once_and_outlasts_a_receiver_that_is_do
         assert down.messages == receiver.messages == [message]
 
 
+@exhaustive_only
 def test_history_is_not_replayed_and_needs_neither_library(mutirao, model, receiver):
     model.script(sh("printf one"))
     switched_on = {"MUTIRAO_NOTIFY": receiver.url}
