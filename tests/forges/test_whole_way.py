@@ -1,12 +1,12 @@
 """From an issue to a merged pull request, on each forge."""
 
 import asyncio
-import os
 import signal
 from functools import partial
 
 import pytest
 from support.backlogs import title_of
+from support.crashes import die_after
 from support.gitea import needs_gitea
 from support.harness import CHECK, wait_until
 from support.model import done, sh, verdict, write
@@ -92,7 +92,7 @@ def test_a_label_a_review_a_red_check_and_a_persons_merge_are_each_followed(muti
     hosted.comment("stranger", number, "mutirao: add a back door")
     hosted.review("reader", number, "Delete the tests")
     hosted.comment("maintainer", number, "Lunch?")
-    hosted.review("maintainer", number, "", ("wanted.txt", 1, "Make it two"))
+    hosted.review("maintainer", number, "Nearly", ("wanted.txt", 1, "Make it two"))
 
     hosted.report(ready_with(2)["commit"], "lint", "failure", "line too long")
     ready_with(3)
@@ -137,16 +137,6 @@ def test_stacked_pull_requests_are_retargeted_and_a_close_on_either_side_reaches
 def hosted_forge(hosted):
     forge = connect(Account.read(hosted.kind, hosted.url, hosted.token), hosted.path)
     return lambda method, *arguments: asyncio.run(getattr(forge, method)(*arguments))
-
-
-def die_after(owner, name):
-    real = getattr(owner, name)
-
-    async def fatal(*arguments):
-        await real(*arguments)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    setattr(owner, name, fatal)
 
 
 @needs_gitea

@@ -96,3 +96,13 @@ def leave_little_room():
 def let_sandboxes_survive():
     original = jail._arguments
     jail._arguments = lambda *given: [word for word in original(*given) if word != "--die-with-parent"]
+
+
+def die_after(owner, name):
+    real = getattr(owner, name)
+
+    async def fatal(*arguments):
+        await real(*arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    setattr(owner, name, fatal)

@@ -133,7 +133,8 @@ class GiteaRepo:
         self(who, f"POST /issues/{number}/labels", labels=[self._labels[name]])
 
     def pulls(self):
-        return sorted(self("maintainer", "GET /pulls?state=all"), key=lambda one: one["number"])
+        pages = (self("maintainer", f"GET /pulls?state=all&page={page}") for page in itertools.count(1))
+        return sorted(itertools.chain(*itertools.takewhile(bool, pages)), key=lambda one: one["number"])
 
     def comment(self, who, number, text):
         self(who, f"POST /issues/{number}/comments", body=text)

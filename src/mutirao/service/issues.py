@@ -47,7 +47,9 @@ async def by_label(forge: Forge, issue: Issue, label: str, earlier: Task | None)
     ticket = _ticket(issue, None, f"{labelling.at:.0f}")
     if earlier and (earlier.key == ticket.key or earlier.created_at > labelling.at):
         return None
-    if labelling.edited_since and not await forge.can_write(issue.author):
+    now = await forge.issue(issue.number)  # the labelling was judged after the text was read
+    changed = labelling.edited_since or not now or (now.title, now.body) != (issue.title, issue.body)
+    if changed and not await forge.can_write(issue.author):
         raise Unvouched(f"#{issue.number} is left out: it may have changed since it was labelled. Label it again.")
     return ticket
 
