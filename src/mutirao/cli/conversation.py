@@ -8,6 +8,7 @@ from mutirao.cli.watching import Watcher
 from mutirao.core import flow
 from mutirao.core.errors import UsageError
 from mutirao.core.text import one_line
+from mutirao.outlets import configured as outlets
 from mutirao.service import founding, intake, leads, progress, status, working
 from mutirao.service.app import App
 from mutirao.service.working import Focus
@@ -54,6 +55,7 @@ def _in_charge(view: progress.IdeaView) -> str:
 async def new(
     app: App, request: intake.Request, branches: tuple[str, ...], *, json: bool = False, decide: Decider | None = None
 ) -> int:
+    outlets.check()
     out, models = Terminal(stderr=json), Models(app.home)
     with session.if_interrupted("Stopped before anything was queued. Run it again."):
         founded = await founding.found(app, models, request, new_branches=branches)

@@ -35,6 +35,8 @@ class Follower:
 
     async def look(self) -> None:
         task, pull = self.task, await self.forge.pull(self.link.number)
+        with self.app.db.read() as tx:
+            self._confirm(tx)
         if task.state in FINISHED:
             await self._let_go(pull)
         elif pull.state == "open":
@@ -106,12 +108,19 @@ class Follower:
         with self.app.db.read() as tx:
             return dependencies.needs(tx, self.task.id)
 
+    def _confirm(self, tx: Transaction) -> Task:
+        task = tx.get(Task, self.task.id)
+        if (task.state, task.published, task.pull_request) != (self.task.state, self.task.published, self.link):
+            raise Overtaken
+        try:
+            steering.refuse_during_merge(tx, self.app, task)
+        except MutiraoError:
+            raise Overtaken from None
+        return task
+
     @contextmanager
     def _unmoved(self, *heard: str) -> Iterator[tuple[Transaction, Task]]:
         with self.app.db.write() as tx:
-            task = tx.get(Task, self.task.id)
-            if (task.state, task.published, task.pull_request) != (self.task.state, self.task.published, self.link):
-                raise Overtaken
-            steering.refuse_during_merge(tx, self.app, task)
+            task = self._confirm(tx)
             self.link = replace(self.link, heard=(*self.link.heard, *heard))
             yield tx, tx.update(task, pull_request=self.link)
