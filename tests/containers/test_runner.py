@@ -61,6 +61,15 @@ def test_a_runner_needs_an_owners_token_and_a_clone_and_comes_back_after_the_ser
     assert "revoked" in runner.wait().err
 
 
+def test_a_project_that_has_run_on_the_server_waits_for_its_runner_too(mutirao):
+    mutirao("config")
+    mutirao("container", "start")
+    mutirao("config", "--runner")
+
+    assert "runner is not connected" in mutirao("container", "start", expect=1).err
+    assert mutirao.run(expect=3)["waiting_for"] == "runner"
+
+
 def test_a_token_is_never_sent_in_the_clear(mutirao):
     refused = mutirao("runner", "--server", "http://server.invalid", env={"MUTIRAO_TOKEN": "mut_x"}, expect=2)
 

@@ -14,11 +14,9 @@ from pathlib import Path
 
 import pytest
 import uvicorn
-from support.crashes import EXHAUSTIVE
 from support.harness import processes_with, wait_until
 from support.model import call, done, write
 
-exhaustive_only = pytest.mark.skipif(not EXHAUSTIVE, reason="too slow for a plain run")
 SDK_SERVER = str(Path(__file__).with_name("sdk_server.py"))
 ANY = {"allow": ["Mcp()"]}
 FINISH = [write("new.txt", "new\n"), done()]
@@ -76,7 +74,7 @@ def test_a_call_that_a_kill_interrupts_is_not_run_again_and_its_server_ends(muti
     assert model.requests[0].body["tools"] == model.requests[-1].body["tools"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_results_are_bounded_text_and_a_server_that_dies_is_started_again(mutirao, model, configure, bare):
     bare.offer("flood", "leak", "crash", echo={"required": ["text"]})
     configure(bare=bare.entry | {"env": {"API_TOKEN": "token-of-the-owner"}})
@@ -96,7 +94,7 @@ def test_results_are_bounded_text_and_a_server_that_dies_is_started_again(mutira
     assert bare.calls == ["flood", "leak", "crash", "echo"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_always_settles_one_tool_and_a_denial_runs_nothing(mutirao, model, configure, bare):
     bare.offer("echo", "erase")
     configure(bare=bare.entry)
@@ -110,7 +108,7 @@ def test_always_settles_one_tool_and_a_denial_runs_nothing(mutirao, model, confi
     assert "Keep it" in model.results[2]
 
 
-@exhaustive_only
+@pytest.mark.long
 @pytest.mark.parametrize("change", ["tools", "down", "withdrawn"])
 def test_a_run_keeps_its_tools_whatever_becomes_of_the_server(mutirao, model, configure, bare, change):
     configure(bare=bare.entry)
@@ -131,7 +129,7 @@ def test_a_run_keeps_its_tools_whatever_becomes_of_the_server(mutirao, model, co
     assert model.requests[0].body["tools"] == model.requests[-1].body["tools"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_server_added_later_waits_for_the_next_run_and_a_repository_adds_none(mutirao, model, repo, configure, bare):
     theirs = json.dumps({"mcpServers": {"bare": bare.entry}})
     repo.commit({"mcp.json": theirs, ".mcp.json": theirs})
@@ -148,7 +146,7 @@ def test_a_server_added_later_waits_for_the_next_run_and_a_repository_adds_none(
     assert list(mcp_tools(model.of("qa")[0])) == ["mcp__bare__echo"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_new_run_sees_a_tool_as_it_is_now(mutirao, model, configure, bare):
     configure(bare=bare.entry)
     (backlog := mutirao.folder / "backlog.md").write_text("- [ ] First\n- [ ] Second\n")
@@ -162,7 +160,7 @@ def test_a_new_run_sees_a_tool_as_it_is_now(mutirao, model, configure, bare):
     assert [list(mcp_tools(request)["mcp__bare__echo"]["properties"]) for request in model.requests] == [[], ["text"]]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_odd_names_and_schemas_are_made_fit_for_any_provider(mutirao, model, configure, bare):
     either = {"anyOf": [{"properties": {"a": {"type": "string"}}}, {"properties": {"b": {"type": "string"}}}]}
     names = ["read file", "read.file", "read_file", "x" * 100, "x" * 101]
@@ -180,7 +178,7 @@ def test_odd_names_and_schemas_are_made_fit_for_any_provider(mutirao, model, con
     assert "describes spaced, wrong in a way" in out and "leaves out vast" in out
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_tool_that_this_model_cannot_be_sent_is_left_out(mutirao, model, configure, bare):
     bare.offer("echo", tree={"properties": {"child": {"$ref": "#"}}})
     configure(bare=bare.entry)
@@ -189,7 +187,7 @@ def test_a_tool_that_this_model_cannot_be_sent_is_left_out(mutirao, model, confi
     assert list(mcp_tools(model.requests[0])) == ["mcp__bare__echo"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_lead_keeps_its_tools_through_its_turns(mutirao, model, configure, bare):
     configure(bare=bare.entry | {"roles": ["creative"]})
     replies = [call("mcp__bare__echo", n=1), call("talk_to_person", message="Who is it for?")]
@@ -204,7 +202,7 @@ def test_a_lead_keeps_its_tools_through_its_turns(mutirao, model, configure, bar
     assert [list(mcp_tools(request)) for request in model.of("creative")] == [["mcp__bare__echo"]] * 3
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_slow_call_ends_as_unknown_and_its_server_is_replaced(mutirao, model, configure, bare):
     bare.offer("hang", "echo")
     configure(bare=bare.entry | {"timeout": 1, "startTimeout": 3})
@@ -215,7 +213,7 @@ def test_a_slow_call_ends_as_unknown_and_its_server_is_replaced(mutirao, model, 
     wait_until(lambda: not processes_with(str(bare.folder)), 10)
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_work_goes_on_without_a_server_that_cannot_start(mutirao, model, configure, bare):
     configure(gone={"command": "no-such-program"}, bare=bare.entry, other=bare.entry | {"projects": ["elsewhere"]})
     model.script(FINISH)
@@ -223,7 +221,7 @@ def test_work_goes_on_without_a_server_that_cannot_start(mutirao, model, configu
     assert list(mcp_tools(model.requests[0])) == ["mcp__bare__echo"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_bad_file_or_a_missing_extra_blocks_a_task_until_it_is_mended(mutirao, model, configure, bare):
     configure(bare=bare.entry | {"role": "developer"})
     model.script(FINISH)
@@ -238,7 +236,7 @@ def test_a_bad_file_or_a_missing_extra_blocks_a_task_until_it_is_mended(mutirao,
     assert list(mcp_tools(model.requests[0])) == ["mcp__bare__echo"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_without_the_file_the_library_is_not_imported(mutirao, model):
     model.script(FINISH)
     command = [sys.executable, "-X", "importtime", "-m", "mutirao", *mutirao.run_arguments()]
@@ -269,7 +267,7 @@ def serving(app):
             thread.join()
 
 
-@exhaustive_only
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["http", "sse"])
 def test_a_server_at_a_url_gets_its_headers(mutirao, model, configure, tmp_path, kind):
     tracker = runpy.run_path(SDK_SERVER)["tracker"](tmp_path / "ledger")
@@ -286,7 +284,7 @@ def test_a_server_at_a_url_gets_its_headers(mutirao, model, configure, tmp_path,
     assert "token-of-the-owner" not in json.dumps(mutirao.events())
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_doctor_reports_each_server(mutirao, configure, bare):
     (tree := mutirao.home / "projects/one/trees/task/workspace").mkdir(parents=True)
     with socket.socket() as deaf:

@@ -6,12 +6,9 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 
-import pytest
-from support.crashes import EXHAUSTIVE
 from support.site import serving
 
 SECRET_PATH = "/hook/t0ps3cret"
-exhaustive_only = pytest.mark.skipif(not EXHAUSTIVE, reason="too slow for a plain run")
 
 
 class Receiver:

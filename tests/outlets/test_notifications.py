@@ -2,7 +2,8 @@ import signal
 import threading
 import time
 
-from outlets.receiving import SECRET_PATH, exhaustive_only, receiving, take_log, without_the_extras
+import pytest
+from outlets.receiving import SECRET_PATH, receiving, take_log, without_the_extras
 from support import backlogs
 from support.harness import wait_until
 from support.model import call, done, sh, verdict, write
@@ -41,7 +42,7 @@ def test_a_waiting_decision_is_announced_once_and_outlasts_a_receiver_that_is_do
         assert down.messages == receiver.messages == [message]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_history_is_not_replayed_and_needs_neither_library(mutirao, model, receiver):
     model.script(sh("printf one"))
     switched_on = {"MUTIRAO_NOTIFY": receiver.url}
@@ -83,7 +84,7 @@ def text_of(receiver):
     return "\n\n".join(message["message"] for message in receiver.messages)
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_backlog_is_announced_at_its_end_and_a_blocked_task_by_name(mutirao, model, receiver):
     gives_up = call("report_blocked", reason="Ask <!channel> for token=hunter2")
     replies = {"Add one": [[write("one", "1")]], "Add two": [[write("two", "2")]], "Add three": [[gives_up]]}
@@ -97,7 +98,7 @@ def test_a_backlog_is_announced_at_its_end_and_a_blocked_task_by_name(mutirao, m
     assert finished == "repo: of 3 tasks, 2 ready to merge, 1 blocked.\nmutirao report"
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_queued_work_that_cannot_start_is_announced(mutirao, model, receiver):
     model.script(call("report_blocked", reason="No."))
     mutirao.env["MUTIRAO_NOTIFY"] = receiver.url
@@ -106,7 +107,7 @@ def test_queued_work_that_cannot_start_is_announced(mutirao, model, receiver):
     assert "backlog has finished" not in str(receiver.messages)
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_budget_is_announced_near_its_end_and_at_it(mutirao, model, receiver):
     def once_warned(_):
         wait_until(lambda: receiver.messages)
@@ -121,7 +122,7 @@ def test_a_budget_is_announced_near_its_end_and_at_it(mutirao, model, receiver):
     assert stall["message"].endswith(f"has run out of budget.\nmutirao budget {task['id']} --steps 20")
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_decision_that_was_made_meanwhile_is_not_announced(mutirao, model, receiver):
     model.script(sh("printf one"), CHANGE, done())
     mutirao.env["MUTIRAO_NOTIFY"], receiver.status = receiver.url, 500
@@ -133,7 +134,7 @@ def test_a_decision_that_was_made_meanwhile_is_not_announced(mutirao, model, rec
     assert [message["title"] for message in receiver.messages] == ["Mutirão: ready to merge"]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_receiver_that_hangs_holds_up_no_work_and_only_briefly_the_exit(mutirao, model, receiver):
     reviewed = threading.Event()
     model.script(sh("printf one"), CHANGE, done(), qa=[lambda _: reviewed.set() or verdict()])
@@ -152,7 +153,7 @@ def test_a_receiver_that_hangs_holds_up_no_work_and_only_briefly_the_exit(mutira
     take_log(mutirao)
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_the_web_app_links_to_itself_and_a_kill_loses_nothing(mutirao, model, receiver):
     model.script(CHANGE, done())
     receiver.answering.clear()
@@ -170,7 +171,7 @@ def test_the_web_app_links_to_itself_and_a_kill_loses_nothing(mutirao, model, re
     server.stop()
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_leads_decision_is_announced(founder, mutirao, receiver):
     mutirao.env["MUTIRAO_NOTIFY"] = receiver.url
     founder.new()

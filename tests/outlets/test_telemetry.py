@@ -1,7 +1,7 @@
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from outlets.receiving import exhaustive_only, take_log, without_the_extras
+from outlets.receiving import take_log, without_the_extras
 from support import backlogs
 from support.model import Raw, call, done, sh, write
 
@@ -68,7 +68,7 @@ def test_telemetry_that_is_off_loads_nothing_and_says_why_unless_that_was_asked_
     assert said in complaint if said else complaint == ""
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_spans_wait_for_a_collector_and_each_task_has_its_own_trace(mutirao, model, receiver):
     backlogs.script_by_title(
         model, {"Add one": [[write("one", "1")]], "Add two": [[call("report_blocked", reason="?")]]}
@@ -90,7 +90,7 @@ def test_spans_wait_for_a_collector_and_each_task_has_its_own_trace(mutirao, mod
     assert len({span.trace_id for span in spans}) == 2 and not receiver.bodies("/v1/metrics")
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_failed_request_is_a_failed_span(mutirao, model, receiver):
     model.script(Raw(401))
     mutirao.run(env={"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.origin}, expect=3)
@@ -99,7 +99,7 @@ def test_a_failed_request_is_a_failed_span(mutirao, model, receiver):
     ]
 
 
-@exhaustive_only
+@pytest.mark.long
 def test_a_leads_turn_is_a_trace(founder, mutirao, receiver):
     mutirao.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = receiver.origin
     founder.new()

@@ -48,6 +48,7 @@ def test_a_key_is_stored_only_if_it_works_and_then_reaches_the_model_and_nothing
     for path in ("/app/installation", "/app/new", f"/app{project}/log", f"{project}/events?limit=200"):
         assert owner.get(path).is_success
     bare.stop()
+    assert "openai-chat:chosen" in mutirao("doctor", env=UNSET, expect=None).out
 
     model.script([write("greeting.txt", "hello, world\n"), done()])
     assert mutirao.run(env=UNSET)["state"] == "awaiting_user"

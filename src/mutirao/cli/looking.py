@@ -131,12 +131,17 @@ def doctor(
 ) -> None:
     """Check that this machine can do the work, and say which resource limits apply."""
     import asyncio
+    from contextlib import suppress
 
+    from mutirao.core.errors import MutiraoError
     from mutirao.service import doctor as service
     from mutirao.service import verification
+    from mutirao.service.models import default_model
     from mutirao.views import documents
 
     app = options.open_app()
+    with suppress(MutiraoError):  # a database that cannot be read is one of the findings
+        model = model or (default_model(app) if app.home.exists else None)
     found = asyncio.run(verification.verify(app) if verify else service.examine(app, model))
     marks = {"ok": ("✓", "green"), "note": ("!", "yellow"), "fault": ("✗", "red")}
     if json:

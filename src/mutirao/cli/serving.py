@@ -43,6 +43,7 @@ async def broker(app: App, path: Path) -> int:
     from mutirao.sandbox import backends, broker_socket
 
     session.log_to_file(app)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with closing(await broker_socket.serve(backends.local_broker(app.db), path)):
         Terminal().line(f"The broker is listening on {path}. Ctrl-C stops it, and its containers.")
         await asyncio.Event().wait()

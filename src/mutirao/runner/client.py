@@ -30,7 +30,7 @@ async def serve(
     """Until it is cancelled, or the server refuses it for good."""
     url = urlsplit(server)
     if url.scheme != "https" and (url.scheme != "http" or url.hostname not in ("localhost", "127.0.0.1", "::1")):
-        raise UsageError("--server must start with https://, unless it is on this machine or reached by a tunnel.")
+        raise UsageError("--server must start with https://, or with http://localhost for this machine or a tunnel.")
     home = replace(home, root=home.root / "runners" / fingerprint(url.netloc, str(choices.clone)), database_url=None)
     home.root.mkdir(parents=True, exist_ok=True)
     home.root.parent.chmod(0o700)

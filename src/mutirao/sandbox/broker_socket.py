@@ -141,4 +141,4 @@ class RemoteBroker:
                     unless_answered.pop_all()
                     return message["result"], (reader, writer)
                 progress(message["progress"])
-        raise Failed("infra", f"The broker at {self._path} does not answer.", "Start `mutirao broker`, then resume.")
+        raise Failed("infra", f"The broker at {self._path} does not answer.", "Start `mutirao broker`, then try again.")

@@ -77,7 +77,7 @@ class Engine:
                 "infra", f"The image is missing ({cause}).", "Pull it with `mutirao container start`, then resume."
             )
         return Failed(
-            "infra", f"{what} ({cause}).", f"See that {self.name} is running and open to this user, then resume."
+            "infra", f"{what} ({cause}).", f"See that {self.name} is running and open to this user, then try again."
         )
 
     async def check(self) -> None:

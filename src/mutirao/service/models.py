@@ -93,6 +93,8 @@ async def set_default(app: App, models: Models, name: str, key: str, address: st
     given = {
         variable: value for variable, value in ((provider.key, key), (provider.address, address)) if variable and value
     }
+    if address and not address.startswith(("http://", "https://")):
+        raise UsageError("The address must start with https:// or http://.")
     for variable in given:
         if variable in vault.inherited():
             raise UsageError(f"{variable} is set where Mutirão was started, and that wins. Unset it to enter one here.")
@@ -140,7 +142,7 @@ async def _try(app: App, name: str, given: dict[str, str]) -> None:
         message = fault.message
         for variable, value in given.items():
             message = message.replace(value, f"[{variable}]")
-        raise MutiraoError(f"{name} did not answer: {message}. Nothing was saved.") from None
+        raise MutiraoError(f"{name} did not answer: {message.rstrip('.')}. Nothing was saved.") from None
 
 
 def remove_variable(app: App, models: Models, variable: str) -> None:

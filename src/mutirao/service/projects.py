@@ -53,7 +53,9 @@ class Changes:
             raise UsageError("A setting holds bytes that are not text.")
         for name in (*variables, *settings.get("setup_secrets", ())):
             if not _VARIABLE.fullmatch(name):
-                raise UsageError(f"{name.partition('=')[0]!r} is not how to name a variable here; see --help.")
+                raise UsageError(
+                    f"{name.partition('=')[0]!r} is not a variable's name. Write NAME=VALUE, or a secret's NAME."
+                )
         try:
             return Changes(
                 settings=settings, env=variables, permissions=read_permissions(permissions) if permissions else None
@@ -116,7 +118,7 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
         if {"sandbox", "image"} & {*changed} and not settings.on_runner:  # this machine pulls it, with its own logins
             app.require_owner_of_home()
         if "on_runner" in changed:
-            _forget_container(tx, actor, folder)
+            _forget_container(tx, actor, folder, for_runner=settings.on_runner)
         if "label" in changed and settings.label:
             require_forge(source)
         if set(settings.setup_secrets).intersection(VARIABLES):
@@ -140,11 +142,11 @@ def _check_idle(tx: Transaction, project: Project, *, moving: bool) -> None:
         raise UsageError(f"Where its sandboxes run cannot change under {names}. Finish or close that first.")
 
 
-def _forget_container(tx: Transaction, actor: Source, folder: ProjectFolder) -> None:
+def _forget_container(tx: Transaction, actor: Source, folder: ProjectFolder, *, for_runner: bool) -> None:
     if container := tx.find(Container, actor.project_id):
         if container.state not in ("failed", "removed"):
             container = containers.register(tx, actor, "removed")
-        tx.update(container, runner=None, reachable=True)
+        tx.update(container, runner=None, reachable=not for_runner)
         containers.forget_results(tx, actor.project_id)
     for place in (*folder.trees.glob("*"), *folder.prepared.glob("*")):  # an engine removes a dead process's drafts
         place.rename(place.with_name(draft_name()))

@@ -41,7 +41,7 @@ def find(app: App, name: str) -> Project:
     if len(found) > 1:
         raise UsageError(f"Say which --project: {listing(f'{one.name} ({one.id})' for one in found)}.")
     if not found:
-        raise UsageError("You own no such project in runner mode. Switch that on in the project's settings.")
+        raise UsageError("You own no such project, or it is not in runner mode now. See its settings.")
     return found[0]
 
 

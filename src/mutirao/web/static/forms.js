@@ -71,6 +71,7 @@ export function submitToApi() {
     if (pending.has(form) || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
     pending.add(form);
     form.ariaBusy = "true";
+    document.querySelectorAll(".toast.red").forEach((old) => old.remove());
     try {
       const response = await send(form);
       const result = await response.json().catch(() => ({}));
