@@ -57,3 +57,17 @@ def test_a_token_is_for_one_address(monkeypatch, source, found):
     account = account_for(source)
 
     assert (account and (account.token, account.path_of(source))) == found
+
+
+@pytest.mark.parametrize(
+    "hidden", ["<!--\n```\nleak\n```\n-->", "[//]: # (leak)", "<!-- leak <!-- -->", "<!--\n\nleak"]
+)
+def test_nothing_hides_from_it_in_a_comment(hidden):
+    assert as_shown(f"Shown.\n\n{hidden}") == "Shown."
+
+
+@pytest.mark.parametrize(
+    "text", ["It chokes on `<!--`.\nThen -->", "~~~\n<!-- a -->\n~~~", "a <!-- b", "```\n" * 99_999 + "a"], ids=len
+)
+def test_what_a_page_shows_is_kept(text):
+    assert as_shown(text) == text

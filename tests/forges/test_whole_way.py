@@ -135,6 +135,33 @@ def test_stacked_pull_requests_are_retargeted_and_a_close_on_either_side_reaches
     assert hosted.read("main", "high.txt") == "version 1" and len(hosted.pulls()) == 4 and notes(mutirao) == []
 
 
+@pytest.mark.long
+def test_a_merge_brings_back_nothing_that_was_dropped_and_gets_no_second_pull_request(mutirao, model, github):
+    model.script(develop)
+    github.push("clean", {"clean.txt": ""})
+    github.push("main", {"leak.txt": "leak"})
+    adopt(mutirao, github)
+    task = mutirao.run("--repo", github.source, task="work")
+    github._bare.git("branch", "--force", "main", "clean")
+
+    assert "was rewritten" in mutirao("merge", task["id"], expect=1).out
+    mutirao.work()
+    github.merge(1)
+    assert github._bare.files("main") == ["clean.txt", "greeting.txt", "test_greeting.sh", "work.txt"]
+
+    mutirao("revise", task["id"], "More")
+    assert "was merged on the forge" in mutirao.work(expect=1)["failure"]["reason"] and len(github.pulls()) == 1
+
+
+def test_on_gitlab_an_edit_by_someone_who_cannot_write_counts_whoever_the_author_is(mutirao, gitlab):
+    gitlab.label("maintainer", number := gitlab.open_issue("maintainer", "Mine", "Text"), "agent")
+    gitlab.edit_issue("reader", number, "Other text")
+
+    shown = mutirao("run", "--repo", gitlab.source, "--label", "agent", env=gitlab.env).out
+
+    assert "0 new tasks" in shown and "may have changed" in shown
+
+
 def hosted_forge(hosted):
     forge = connect(Account.read(hosted.kind, hosted.url, hosted.token), hosted.path)
     return lambda method, *arguments: asyncio.run(getattr(forge, method)(*arguments))

@@ -75,6 +75,7 @@ def run(
         sandbox=sandbox,
         image=image,
         label=label,
+        label_base=label and (base or ""),
     )
     request = intake.Request(
         text=options.text_or_input(task),

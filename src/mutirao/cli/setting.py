@@ -55,6 +55,7 @@ def config(
         image=image,
         on_runner=runner,
         label=label,
+        label_base=label and (base or ""),
     )
     app, out = options.open_app(), Terminal()
     head = asyncio.run(projects.read_head(app, repo or ".", base))

@@ -35,6 +35,7 @@ class ProjectSettings:
     image: str = ""
     on_runner: bool = False
     label: str = ""  # issues that are given it become tasks
+    label_base: str = ""  # the branch that those start from, if not the default
     policy: Profile = "sandboxed"
     parallel: int = 4
     daily_usd: float = 50.0

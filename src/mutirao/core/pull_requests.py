@@ -10,10 +10,16 @@ _ACTIVE = re.compile(
     r"""(?imx) @(?=\w)                                     # a mention
       | [#!&%](?=\d) | \bGH-(?=\d) | /(?:issues|pulls?|merge_requests|work_items)/(?=\d)  # a reference
       | \b(?:clos|fix|resolv|implement)(?=[a-z]*:?\s+(?:issues?\s+)?[a-z]\w*-\d)          # to another tracker
+      | \[(?:issue|work_item|epic):
       | ^[ \t]*/(?=[a-z])                                  # a quick action
     """
 )
-_HIDDEN = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_CODE_OR_HIDDEN = re.compile(
+    r"""(?msx) (?P<code> ^[ ]{0,3}(?P<fence>```|~~~) [^`\n]*\n .*? (?:^[ ]{0,3}(?P=fence)|\Z) | `[^`\n]+` )
+      | ^[ ]{0,3}<!-- .*? (?:-->|\Z) | <!-- .*? (?:-->|(?P<unclosed>\Z))
+      | ^[ ]{0,3}\[[^\]\n]*\]:[ \t]*(?:\#|<>)[^\n]*       # a link that leads nowhere, which people use as a comment
+    """
+)
 _ADDRESSED = re.compile(r"(?i)\s*[@/]?mutir[aã]o\b")
 
 
@@ -36,8 +42,11 @@ def in_markdown(text: str) -> str:
 
 def as_shown(text: str) -> str:
     """Without the comments that a forge's page hides, since whoever vouched for the text never saw those."""
-    pieces = re.split(r"(?ms)(^```.*?^```[ \t]*$)", storable(text).replace("\r\n", "\n"))
-    return printable("".join(_HIDDEN.sub("", piece) if n % 2 == 0 else piece for n, piece in enumerate(pieces))).strip()
+
+    def kept(found: re.Match[str]) -> str:
+        return found[0] if found["code"] or found["unclosed"] is not None else ""
+
+    return printable(_CODE_OR_HIDDEN.sub(kept, storable(text).replace("\r\n", "\n"))).strip()
 
 
 def is_addressed_to_us(comment: str) -> bool:

@@ -97,7 +97,7 @@ async def publish(
         raise Failed(
             "policy",
             f"{branch} has commits that Mutirão did not make, so it was left as it is.",
-            "Rename or delete that branch, then resume the task.",
+            "Keep those commits under another name and reset the branch to ours, then resume the task.",
         )
     await upstream.publish(mirror, branch, commit, current, built_on)
 

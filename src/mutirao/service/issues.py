@@ -49,7 +49,7 @@ async def by_label(forge: Forge, issue: Issue, label: str, earlier: Task | None)
         return None
     now = await forge.issue(issue.number)  # the labelling was judged after the text was read
     changed = labelling.edited_since or not now or (now.title, now.body) != (issue.title, issue.body)
-    if changed and not await forge.can_write(issue.author):
+    if changed and not all([await forge.can_write(name) for name in (issue.author, *labelling.editors)]):
         raise Unvouched(f"#{issue.number} is left out: it may have changed since it was labelled. Label it again.")
     return ticket
 

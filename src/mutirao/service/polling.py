@@ -11,8 +11,9 @@ from mutirao.core.project import ModelChoice
 from mutirao.core.states import FINISHED
 from mutirao.repo.forges.accounts import require_forge
 from mutirao.repo.forges.forge import Forge
-from mutirao.service import intake, issues, models, projects
+from mutirao.service import intake, issues, models
 from mutirao.service.app import App
+from mutirao.service.projects import Changes
 from mutirao.service.pull_requests import Follower, Overtaken
 from mutirao.store.rows import Project, Session, Task
 from mutirao.store.tables import tasks
@@ -46,7 +47,7 @@ class Poller:
                         await Follower(self.app, forge, project, self._now(task)).look()
                 if project.settings.label:
                     await self._take_labelled(forge, project, troubles)
-        if new := sorted(troubles - self._noted.get(project.id, set()))[:10]:
+        if new := sorted(troubles - self._noted.get(project.id, set())):
             with self.app.db.write() as tx:
                 tx.emit(Source(project.id, "forge"), *map(ev.ForgeNoted, new))
         self._noted[project.id] = troubles
@@ -70,9 +71,8 @@ class Poller:
                 troubles.add(str(refusal))
             self._judged[key] = issue.updated_at
         if tickets:
-            request = intake.Request(
-                tickets=tickets, repo=project.source, models=self._models(project), changes=projects.Changes()
-            )
+            chosen, base = self._models(project), project.settings.label_base or None
+            request = intake.Request(tickets=tickets, repo=project.source, base=base, models=chosen, changes=Changes())
             await intake.submit(self.app, self.team.models, request)
 
     def _models(self, project: Project) -> ModelChoice:

@@ -42,7 +42,7 @@ class Follower:
         elif pull.state == "open":
             if not await self._hear_reviewers() and task.state == "awaiting_user":
                 await self._keep_in_step(pull)
-        elif pull.base != task.base_branch and (pull.state == "merged" or not await self.upstream.tip(pull.base)):
+        elif pull_requests.is_stacked(pull) and (pull.state == "merged" or not await self.upstream.tip(pull.base)):
             # It ended with the branch that it was stacked on, so its change may never have reached the base.
             if task.state == "awaiting_user" and all(need.state == "merged" for need in self._needs()):
                 await self._rebuild()
@@ -80,7 +80,7 @@ class Follower:
                 await self._rebuild()
                 return
         target = await pull_requests.target_of(self.app.db, self.task)
-        if pull.base != target and pull.base.startswith("mutirao/"):  # any other is a person's choice
+        if pull.base != target and pull_requests.is_stacked(pull):
             await self.forge.retarget_pull(pull.number, target)
         if pull.commit == self.task.published and pull.commit not in self.link.heard:
             await self._hear_ci(pull.commit)

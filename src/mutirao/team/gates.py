@@ -240,10 +240,12 @@ class Cycle:
             # A push may have landed just before a crash, with no record but its approval.
             pushes = [event.action for event in log.of_task(tx, self.task.id, ev.ActionCreated)]
             ours = {action.details["commit"] for action in pushes if action.type == "git_push"}
+        if forge := require_forge(source) if self.task.issue or self.task.pull_request else forge_of(source):
+            await pull_requests.require_wanted(forge, self.task)
         with performing(self.run, "publish", Action("git_push", self.task.branch, details)):
             target = upstream.upstream_of(source)
             await upstream.publish(target, self.mirror, self.task.branch, commit, self.task.stacked_on, ours)
-        if forge := require_forge(source) if self.task.issue else forge_of(source):
+        if forge:
             await pull_requests.offer(forge, self.run, replace(self.task, published=commit), self.team.secrets)
         with self.run.transaction() as tx:
             task = tx.update(self.run.task(tx), published=commit, ready_at=time.time())

@@ -10,9 +10,10 @@ from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.actions import Action
 from mutirao.core.errors import Failed
+from mutirao.core.pull_requests import inert
 from mutirao.core.text import listing
 from mutirao.repo import upstream
-from mutirao.repo.forges.accounts import forge_of
+from mutirao.repo.forges.accounts import forge_of, require_forge
 from mutirao.repo.forges.forge import Forge
 from mutirao.repo.mirror import Mirror
 from mutirao.store import runs
@@ -76,7 +77,8 @@ class Train:
     async def land(self) -> None:
         if not self.aboard:
             return
-        if forge := forge_of(self.project.source):
+        offered = any(merge.task.pull_request for merge in self.aboard.values())
+        if forge := (require_forge if offered else forge_of)(self.project.source):
             await self._land_by_pull_requests(forge)
         else:
             with ExitStack() as actions:
@@ -123,7 +125,11 @@ class Train:
             return
         # Where the base was rewritten, a second parent would bring its dropped commits back.
         parents = [head, commit] if await self.mirror.contains(self._tip, task.stacked_on[0]) else [head]
-        result = await self.mirror.commit(merge.tree, parents, f"Merge {task.branch}\n\n{task.title}\n", time.time())
+        if commit not in parents and forge_of(self.project.source):  # which merges the whole branch
+            await self._send_back(run, task, merge.tree, f"{branch} was rewritten", "Hand your change in again.")
+            return
+        title = inert(task.title) if upstream.is_url(self.project.source) else task.title
+        result = await self.mirror.commit(merge.tree, parents, f"Merge {task.branch}\n\n{title}\n", time.time())
         if known := await checking.known_pass(run, self._base or await self._survey(), result):
             self._board(Merge(run, task, result, f"the same files had been checked: {known.summary}"))
             return

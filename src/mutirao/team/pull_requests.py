@@ -28,7 +28,7 @@ async def offer(forge: Forge, run: Run, task: Task, secrets: SecretScanner) -> N
     with performing(run, "pull_request", Action("open_pull_request", task.branch, {"commit": task.evidence.commit})):
         if pull := await _open_one(forge, task):
             await forge.describe_pull(pull.number, title, body)
-            if pull.base != base:
+            if pull.base != base and (is_stacked(pull) or pull.base == task.base_branch):
                 await forge.retarget_pull(pull.number, base)
         else:
             pull = await forge.open_pull(task.branch, base, title, body)
@@ -36,6 +36,18 @@ async def offer(forge: Forge, run: Run, task: Task, secrets: SecretScanner) -> N
         if not (link := run.task(tx).pull_request) or link.number != pull.number:
             tx.update(task, pull_request=PullLink(pull.number, pull.url), followed=True)
             tx.emit(run.source, ev.PullRequestOpened(pull.number, pull.url))
+
+
+def is_stacked(pull: PullRequest) -> bool:
+    """Any other base is the task's own, or a person's choice."""
+    return pull.base.startswith("mutirao/")
+
+
+async def require_wanted(forge: Forge, task: Task) -> None:
+    """Before a push, which would otherwise follow a merged or closed pull request with another."""
+    pull = await forge.pull(task.pull_request.number) if task.pull_request else None
+    if pull and pull.state != "open" and not is_stacked(pull):
+        raise Failed("policy", f"Its pull request was {pull.state} on the forge.", "Reopen that, or close the task.")
 
 
 async def _open_one(forge: Forge, task: Task) -> PullRequest | None:
@@ -84,4 +96,6 @@ async def merge(forge: Forge, run: Run, task: Task, secrets: SecretScanner) -> N
         raise Failed("policy", "Its pull request is no longer open.", "Reopen that, or close the task.")
     if pull.base != task.base_branch:
         await forge.retarget_pull(pull.number, task.base_branch)
+    if await upstream_of(run.project.source).tip(task.branch) != task.published:
+        raise Failed("policy", f"{task.branch} has commits that the gates never saw.", "Merge it on the forge.")
     await forge.merge_pull(pull.number, task.published)

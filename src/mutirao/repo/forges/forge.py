@@ -20,6 +20,7 @@ class Labelling:
     by: str
     at: float
     edited_since: bool  # true too where the forge cannot rule that out
+    editors: tuple[str, ...] = ()  # who did, where others than the author and the writers can
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,8 +57,9 @@ class GitLab(Forge):
         last = max(added, key=lambda one: one["id"])
         notes, at = await self._list(f"/issues/{issue.number}/notes"), seconds(last["created_at"])
         edits = (one for one in notes if one["system"] and _EDIT.match(one["body"]))
-        edited = any(seconds(one[when]) >= at for one in edits for when in ("created_at", "updated_at"))
-        return Labelling(by=_username(last["user"]), at=at, edited_since=edited)
+        since = [one for one in edits if max(seconds(one["created_at"]), seconds(one["updated_at"])) >= at]
+        editors = tuple({_username(one["author"]) for one in since})
+        return Labelling(by=_username(last["user"]), at=at, edited_since=bool(since), editors=editors)
 
     async def find_pull(self, branch: str) -> PullRequest | None:
         for one in await self._list("/merge_requests", state="all", source_branch=branch):
