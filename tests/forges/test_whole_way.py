@@ -63,6 +63,7 @@ def test_an_issue_becomes_a_pull_request_whose_text_is_inert_and_holds_no_secret
     sent = str([request.body for request in model.requests])
     assert "Say hi." in sent and "leak" not in sent and "coins" not in sent
 
+    assert "no token" in mutirao("merge", task["id"], env=dict.fromkeys(hosted.env), expect=2).err
     mutirao("merge", task["id"])
     assert hosted.read("main", "hi.txt") == "hi" and hosted.pulls()[0]["state"] != "open"
     assert "is no issue #999" in mutirao("run", "--repo", hosted.source, "--issue", 999, expect=2).err

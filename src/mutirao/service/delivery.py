@@ -153,6 +153,8 @@ def _check_ready(task: Task, commit: str | None) -> None:
         raise MutiraoError(f"{task.id} is already merged.")
     if task.waiting_for == "plan":
         raise MutiraoError(f"{task.id} waits for the plan, and then for its gates.")
+    if task.waiting_for == "approval":
+        raise MutiraoError(f"{task.id} waits for your approval first: see `mutirao approvals`.")
     if task.state != "awaiting_user" or not task.published:
         raise MutiraoError(f"{task.id} is {task.state}, and only a task that has passed its gates can be merged.")
     if commit is not None and len(commit) < 7:

@@ -10,6 +10,7 @@ from mutirao.core import events as ev
 from mutirao.core.backlog.tickets import Ticket
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import FINISHED
+from mutirao.core.text import count
 from mutirao.repo.forges.accounts import require_forge
 from mutirao.repo.upstream import Local
 from mutirao.service import containers, importing, issues, projects
@@ -97,12 +98,16 @@ async def _read_issues(app: App, request: Request, source: str) -> tuple[importi
     """With a note on each labelled one that is left out."""
     forge, earlier, notes = require_forge(source), issues.tasks_by_issue(app, source), []
     tickets = [*request.tickets, *await issues.by_number(forge, request.issues, earlier)]
-    for issue in await forge.labelled(request.label) if request.label else ():
+    for issue in (labelled := await forge.labelled(request.label) if request.label else []):
         try:
             if ticket := await issues.by_label(forge, issue, request.label, earlier.get(issue.number)):
                 tickets.append(ticket)
         except issues.Unvouched as refusal:
             notes.append(str(refusal))
+    if request.label:
+        notes.append(
+            f"{count(len(labelled), 'open issue')} with the label {request.label}. `mutirao up` watches for more."
+        )
     return importing.Backlog(tickets, []), notes
 
 

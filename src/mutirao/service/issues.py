@@ -32,7 +32,9 @@ async def by_number(forge: Forge, numbers: Sequence[int], earlier: dict[int, Tas
     tickets = []
     for number in dict.fromkeys(numbers):
         if not (issue := await forge.issue(number)) or not issue.is_open:
-            raise UsageError(f"Issue #{number} is closed." if issue else f"There is no issue #{number}.")
+            raise UsageError(
+                f"Issue #{number} is closed." if issue else f"There is no issue #{number}, or that is a pull request."
+            )
         tickets.append(_ticket(issue, earlier.get(number), new_id()))
     return tickets
 

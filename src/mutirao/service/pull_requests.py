@@ -70,7 +70,9 @@ class Follower:
         text = clip("\n\n".join(map(as_shown, said)), _MAX_REVIEW)
         with self._unmoved(*(one.id for one in new)) as (tx, task):
             if text:
-                messaging.pass_on(tx, task, f"{storable(listing(writers))}, on the pull request", text)
+                messaging.pass_on(
+                    tx, task, f"{storable(listing(writers))}, on the pull request", briefs.after_remarks(text)
+                )
         return bool(text)
 
     async def _keep_in_step(self, pull: PullRequest) -> None:

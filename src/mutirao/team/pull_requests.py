@@ -8,7 +8,7 @@ from mutirao.core.actions import Action
 from mutirao.core.changes import FileChange
 from mutirao.core.errors import Failed
 from mutirao.core.pull_requests import PullLink, in_markdown, inert
-from mutirao.core.text import clip, fenced, printable
+from mutirao.core.text import clip
 from mutirao.repo.forges.forge import Forge, PullRequest
 from mutirao.repo.upstream import upstream_of
 from mutirao.store import dependencies
@@ -76,9 +76,10 @@ async def _describe(task: Task, secrets: SecretScanner) -> tuple[str, str]:
     sections = [
         *([f"Closes #{task.issue}."] if task.issue else []),
         "### The developer's summary",
-        fenced(inert(printable(clip(summary, 8000))), "text"),
+        "\n".join(f"> {in_markdown(line)}" for line in clip(summary, 8000).splitlines()),
         "### Evidence, gathered by Mutirão",
-        "\n".join(["| | |", "|---|---|", *rows]),
+        "\n".join(["| Gate | Result |", "|---|---|", *rows]),
+        "For changes, review this or start a comment with `mutirao`. That needs write access.",
     ]
     return inert(title), "\n\n".join(sections)[:_MAX_BODY]
 

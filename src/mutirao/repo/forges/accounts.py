@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 from mutirao.core.errors import UsageError
+from mutirao.core.text import listing
 
 if TYPE_CHECKING:
     from mutirao.repo.forges.forge import Forge
@@ -90,6 +91,10 @@ def require_forge(source: str) -> "Forge":
         return forge
     if source.startswith("/"):
         raise UsageError("Issues come from a forge, so give --repo its URL and not a folder.")
+    if others := listing(account.url for account in (*from_variables(), *stored())):
+        raise UsageError(
+            f"There is no token for {source}: a token goes only to its own address, and yours are for {others}."
+        )
     raise UsageError(
         f"There is no token for {source}. Set GITHUB_TOKEN or GITLAB_TOKEN or, for a server of your own, GH_HOST and "
         "GH_ENTERPRISE_TOKEN, GITLAB_HOST and GITLAB_TOKEN, or GITEA_HOST and GITEA_TOKEN."
