@@ -173,7 +173,7 @@ def hosted_forge(hosted):
 def test_a_kill_just_after_the_push_or_the_opening_leaves_one_of_each(mutirao, model, gitea, effect):
     model.script(develop)
     adopt(mutirao, gitea)
-    number = gitea.open_issue("maintainer", "once", "")
+    number, before = gitea.open_issue("maintainer", "once", ""), wait_until(gitea.pushes)
 
     mutirao(
         "run", "--repo", gitea.source, "--issue", number, prepare=partial(die_after, *effect), expect=-signal.SIGKILL
@@ -187,8 +187,7 @@ def test_a_kill_just_after_the_push_or_the_opening_leaves_one_of_each(mutirao, m
         pull["html_url"],
     )
     assert {branch["name"] for branch in gitea("robot", "GET /branches")} == {"main", task["branch"]}
-    pushes = [one for one in gitea("robot", "GET /activities/feeds") if one["op_type"] == "commit_repo"]
-    assert len({one["content"] for one in pushes if one["act_user"]["login"] == "robot" and one["content"]}) == 1
+    assert gitea.pushes() == before + 1
     assert len(mutirao.events("task.pull_request_opened")) == len(model.of("developer")) == 1
 
 

@@ -15,21 +15,23 @@ from pathlib import Path
 
 import pytest
 from support import peek
-from support.crashes import EXHAUSTIVE, Tripwire
+from support.crashes import Tripwire
 from support.harness import Mutirao, Repo, processes_with, wait_until
 from support.ideas import FIRST_REPLIES, IDEA, commands, file, hand_in, open_pr, plan, script_team, talk, task
 from support.model import ScriptedServer
 
 from mutirao.core import events as ev
 from mutirao.core.artifacts import Artifact
+from mutirao.core.journal import STEP
 from mutirao.service import decisions
 
-SHARDS = 4 if EXHAUSTIVE else 1
+SHARDS = 4
 # A step that was cut short is taken again, and the log says so.
 REPEATABLE = (
     *(ev.AgentError, ev.TurnResumed, ev.ActionCreated, ev.ActionApproved, ev.ActionExecuted),
     *(ev.SandboxStarted, ev.TreeCreated, ev.TreeLost, ev.RunWaiting, ev.RunWoken),
 )
+TYPED_AGAIN = STEP + "container_start"  # the person's own command, which asks nobody
 ONCE = ("repository.created", "container.provisioning", "infra.workflow_written", "infra.correction_delivered")
 REPLIES = {
     "creative": [talk("Who is greeted?"), FIRST_REPLIES["creative"]],
@@ -106,11 +108,12 @@ class Way:
         """All that must be the same after a kill, without the names that are chosen by chance."""
         events, repo = peek.events(self.mutirao, ev.Event), self.repo
         branches = repo.git("for-each-ref", "--format=%(refname:short)").split() if repo.path.exists() else []
+        proposed = [event for event in events if isinstance(event, ev.ActionCreated)]
         outcome = {
             "events": Counter(event.type for event in events if not isinstance(event, REPEATABLE)),
             "artifacts": [(event.type, event.version) for event in events if isinstance(event, Artifact)],
             "offers": [event.target for event in events if isinstance(event, ev.HandoffOffered)],
-            "asked": [e.action.type for e in events if isinstance(e, ev.ActionCreated) and e.verdict == "ask"],
+            "asked": [e.action.type for e in proposed if e.verdict == "ask" and e.key != TYPED_AGAIN],
             "pending": [request.action.type if request.action else request.reason for request in self.pending()],
             "tasks": [
                 (view.task.title, view.task.state, view.waiting_for, view.task.rounds, len(view.needs))
@@ -173,6 +176,6 @@ def way(tmp_path_factory):
 def test_a_kill_at_any_boundary_of_an_idea_continues_by_itself_with_nothing_doubled(shard, way):
     points = [(step, point) for step in way.steps for point in range(1, len(step.boundaries) + 1)]
     print(f"{len(points)} points")
-    for step, point in points[shard::SHARDS] if EXHAUSTIVE else points[130:400:100]:
+    for step, point in points[shard::SHARDS]:
         print(f"command {way.steps.index(step)}, point {point}: {step.boundaries[point - 1]}")
         way.kill_at(step, point)

@@ -112,6 +112,9 @@ class GiteaRepo:
         self._clone.git("push", "--quiet", "--force", self._remote, f"HEAD:refs/heads/{branch}")
         return commit
 
+    def pushes(self):
+        return (self.server.folder / "log.txt").read_text().count(f"completed POST /{self.path}.git/git-receive-pack")
+
     def read(self, branch, path):
         self._clone.git("fetch", "--quiet", self._remote, branch)
         return self._clone.git("show", f"FETCH_HEAD:{path}")

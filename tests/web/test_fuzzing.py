@@ -6,11 +6,10 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from support.crashes import EXHAUSTIVE
 from support.harness import MODEL
 from support.web import populate
 
-EXAMPLES = 100 if EXHAUSTIVE else 2  # for each operation
+EXAMPLES = 100  # for each operation
 # The streams never end, the demos bring their own model and commands, and the machine's check takes no input.
 LEFT_OUT = ("/stream", "/logout", "/me/password", "/demos/{demo_name}", "/doctor", "/forges")
 # Every field is in one of these sets or is pinned, so a new one is never sent before someone has thought about it.
@@ -49,7 +48,7 @@ def fields_of(document, operation):
     return {"body": set(body.get("properties", ())), "query": query}
 
 
-@pytest.mark.timeout(1500 if EXHAUSTIVE else 180)
+@pytest.mark.timeout(1500)
 @pytest.mark.long
 def test_no_generated_request_is_answered_with_a_server_error(server, model):
     import requests
@@ -78,7 +77,7 @@ def test_no_generated_request_is_answered_with_a_server_error(server, model):
         return case
 
     def fuzz(operation):
-        modes = [schemathesis.GenerationMode.POSITIVE, *[schemathesis.GenerationMode.NEGATIVE] * EXHAUSTIVE]
+        modes = [schemathesis.GenerationMode.POSITIVE, schemathesis.GenerationMode.NEGATIVE]
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in modes])
         names = re.findall(r"\{(\w+)\}", operation.path)
 
@@ -96,7 +95,6 @@ def test_no_generated_request_is_answered_with_a_server_error(server, model):
         answers()
 
     went_through_hook, operations = set(), [found.ok() for found in schema.get_all_operations()]
-    operations = operations if EXHAUSTIVE else operations[1::3]
     with requests.Session() as session:
         session.trust_env = False
         for operation in sorted(operations, key=lambda operation: operation.path.endswith(LAST)):
