@@ -177,6 +177,11 @@ def test_a_backlog_is_uploaded_reviewed_and_merged_and_no_update_disturbs_the_re
     with tab.expect_navigation():
         tab.keyboard.type("go")
     tab.button("Merge all…").click()
+    tab.sees("it changed after you last read its diff")
+    tab.goto(f"{server.url}/app{project}/tasks/{walls}")
+    tab.shows(tab.locator(".file"))
+    tab.goto(f"{server.url}/app{project}")
+    tab.button("Merge all…").click()
     expect(tab.locator("#merge-all li .grow")).to_have_text(["Foundation", "Walls"])
     tab.button("Merge 2 tasks").click()
     tab.shows(tab.locator("#column-done .task").nth(1))
