@@ -34,6 +34,7 @@ def test_a_rate_limit_is_waited_out_and_server_errors_are_retried(role, mutirao,
     assert (task["state"], task["rounds"], task["cost"]["steps"]) == ("awaiting_user", 0, 2)
 
 
+@pytest.mark.long
 def test_nothing_of_a_broken_reply_runs_and_the_waits_grow(mutirao, model, repo):
     dropped = Reply([sh("touch dropped.txt")], finish=None)
     fail_first(model, "developer", dropped, stream({"error": {"message": "The upstream went away."}}))
@@ -47,6 +48,7 @@ def test_nothing_of_a_broken_reply_runs_and_the_waits_grow(mutirao, model, repo)
     assert "The upstream went away." in second["reason"]
 
 
+@pytest.mark.long
 def test_a_long_wait_is_a_stored_timer_that_outlives_a_crash(mutirao, model):
     fail_first(model, "developer", Raw(429, headers={"Retry-After": "3"}))
     engine = mutirao.start(*mutirao.run_arguments())

@@ -150,6 +150,7 @@ def test_the_demo_runs_to_a_merge_in_a_throwaway_home_saying_what_it_decided(mut
     assert (list(scratch.iterdir()), model.requests) == ([], [])
 
 
+@pytest.mark.long
 def test_the_demo_decides_nothing_for_another_project(mutirao, model):
     model.script(sh("git push"))
     waiting = mutirao.run(check="", expect=3)

@@ -109,6 +109,7 @@ def test_a_person_decides_inline_and_the_work_goes_on(mutirao, model, on_termina
 
 
 @pytest.mark.parametrize(("keys", "status"), [("\n", 3), ("\x04", 3), ("\x03", 130)], ids=["enter", "eof", "interrupt"])
+@pytest.mark.long
 def test_leaving_a_prompt_decides_nothing_and_neither_do_keys_typed_early(mutirao, model, on_terminal, keys, status):
     model.script(sh("git push"))
     mutirao.run(check="", expect=3)

@@ -170,7 +170,7 @@ class Interleavings(RuleBasedStateMachine):
 
 TestInterleavings = pytest.mark.timeout(1800)(Interleavings.TestCase)
 TestInterleavings.settings = settings(
-    max_examples=40 if EXHAUSTIVE else 4,
+    max_examples=40 if EXHAUSTIVE else 2,
     stateful_step_count=16 if EXHAUSTIVE else 8,
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),

@@ -187,6 +187,7 @@ def test_a_new_gate_cycle_inherits_no_plan_note_or_rescue(mutirao, model, sleepe
     assert "Greet properly" not in json.dumps(resumed.messages)
 
 
+@pytest.mark.long
 def test_a_live_engine_sweeps_up_a_gate_cycle_that_nobody_runs(mutirao, model, sleeper):
     model.script(EDIT, done(), qa=[sh("tee"), verdict()])
     task = mutirao.run(permissions={"ask": ["Terminal(tee)"]}, expect=3)

@@ -1,5 +1,6 @@
 """Only what the person approved is built."""
 
+import pytest
 from support.harness import wait_until
 from support.ideas import (
     FIRST_REPLIES,
@@ -21,6 +22,7 @@ from mutirao.core import forms, validation
 OTHER_MODULES = call("record_modules", **MODULES.arguments | {"overview": "Phones home."})
 
 
+@pytest.mark.long
 def test_a_denied_architecture_reaches_neither_the_developers_nor_the_documents(founder, mutirao, model):
     architect = [FIRST_REPLIES["architect"], hand_in(), [OTHER_MODULES, hand_in()], talk()]
     dev_lead = [[plan(task("T1")), hand_in()], hand_in(), [plan(task("T1", title="other")), hand_in()], talk()]

@@ -1,5 +1,6 @@
 import shutil
 
+import pytest
 from support import peek
 from support.ideas import FIRST_REPLIES, IMAGE, commands, images, module, open_pr, script_team, talk
 from support.model import call, sh
@@ -70,6 +71,7 @@ def test_the_server_starts_the_container_before_infras_first_call_and_outside_it
     assert running == "" and stopped.startswith("The container is no longer running.")
 
 
+@pytest.mark.long
 def test_a_deny_rule_wins_and_the_dev_lead_gets_the_idea_only_once_a_person_starts_it(founder, mutirao, model):
     (rules := mutirao.folder / "rules.json").write_text('{"deny": ["ContainerStart()"]}')
     *work, hand_in = FIRST_REPLIES["infra-lead"]
@@ -94,6 +96,7 @@ def test_a_deny_rule_wins_and_the_dev_lead_gets_the_idea_only_once_a_person_star
     assert len(model.of("infra-lead")) == 1
 
 
+@pytest.mark.long
 def test_the_start_needs_a_maintainer_a_working_back_end_and_leave_from_a_manual_agent(founder, mutirao, model):
     def become(role):
         with peek.app_of(mutirao) as app, app.db.write() as tx:

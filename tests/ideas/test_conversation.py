@@ -113,6 +113,7 @@ def test_a_busy_lead_reads_its_messages_in_order_before_its_hand_in_is_put_to_th
     assert [approval["type"] for approval in mutirao.approvals()] == ["approve_brief"]
 
 
+@pytest.mark.long
 def test_chat_on_a_terminal_picks_up_a_form_a_decision_and_the_talk(founder, mutirao, model):
     replies = [talk(f"Two things. {NOISE}", *QUESTIONS), FIRST_REPLIES["creative"], talk("Because."), hand_in()]
     script_team(model, creative=replies, product_owner=[talk("How many?"), talk("Noted.")])

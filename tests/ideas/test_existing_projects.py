@@ -20,6 +20,7 @@ from support.ideas import (
 from support.model import call, done, write
 
 
+@pytest.mark.long
 def test_an_idea_for_a_foreign_project_changes_its_code_and_the_next_starts_from_its_design(
     founder, mutirao, model, repo
 ):

@@ -130,6 +130,7 @@ def test_the_check_qa_and_secops_correct_infra_until_it_blocks_and_a_resume_give
     assert len(model.of("dev-lead")) == 1
 
 
+@pytest.mark.long
 def test_a_person_revises_stops_and_closes_a_branch_and_a_correction_in_mid_turn_outlives_a_kill(
     founder, mutirao, model
 ):
@@ -180,6 +181,7 @@ def test_a_person_revises_stops_and_closes_a_branch_and_a_correction_in_mid_turn
     assert peek.faults(mutirao) == []
 
 
+@pytest.mark.long
 def test_branches_follow_a_base_that_moved_and_documents_never_replace_a_persons_file(founder, mutirao, model):
     script_team(model, infra_lead=[FIRST, [file("Dockerfile", "FROM both\n"), open_pr()]], dev_lead=ONE_TASK)
     shape(founder)
@@ -198,6 +200,7 @@ def test_branches_follow_a_base_that_moved_and_documents_never_replace_a_persons
     assert spare == {"brief.md", "stories.md", "plan.md", "architecture.md", "running.md"}
 
 
+@pytest.mark.long
 def test_a_revised_plan_changes_drops_and_brings_back_tasks_that_have_not_started(founder, mutirao, model):
     plans = [
         plan(task("T1"), task("T2")),

@@ -19,6 +19,7 @@ def test_the_demo_goes_from_an_idea_to_a_merged_app_that_answers_over_http(mutir
     assert mutirao("doctor", "--verify").code == 0
 
 
+@pytest.mark.long
 def test_three_decisions_lead_to_stacked_branches_and_the_documents_land_with_the_code(founder, mutirao):
     founder.build()
     asked = [

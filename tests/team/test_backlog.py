@@ -117,6 +117,7 @@ def test_tasks_are_rebuilt_without_a_dependency_that_is_closed(mutirao, model, r
     assert [name for name in repo.files() if "greeting" not in name] == ["foundation.txt", "roof.txt"]
 
 
+@pytest.mark.long
 def test_a_clash_that_needs_two_other_tasks_stacks_the_task_on_both(mutirao, model, repo):
     repo.commit({"test_room.sh": '[ "$(ls | grep -c guest)" -lt 3 ]\n'})
     replies = {name: [[write(f"guest_{name}", "")], [sh(f"mv guest_{name} visitor")]] for name in ("A", "B", "C")}
@@ -311,6 +312,7 @@ def test_the_report_sorts_the_morning_and_adds_up_the_cost_by_task_and_role(muti
     assert not any(live in page for live in ("![x]", "https://", "<script>", "@everyone"))
 
 
+@pytest.mark.long
 def test_the_backlog_demo_resolves_its_conflict_and_merges_everything(mutirao):
     shown = mutirao("demo", "backlog").out
 
@@ -335,6 +337,7 @@ def test_a_spent_budget_stops_the_claims_and_running_again_with_more_goes_on(mut
     }
 
 
+@pytest.mark.long
 def test_a_test_that_one_task_mended_is_no_longer_excused_for_the_next(mutirao, model, repo):
     repo.commit({"report.sh": REPORT, "broken": ""})
     replies = {"Mend": [[sh("rm broken")]], "Break": [[write("also-broken", "")], [sh("mv also-broken fine")]]}
@@ -354,6 +357,7 @@ def test_changing_what_a_failing_test_expects_is_flagged(mutirao, model, repo):
     assert "earlier tests fail on the new code" in mutirao.run(check='sh report.sh >"$MUTIRAO_JUNIT"')["flags"][0]
 
 
+@pytest.mark.long
 def test_a_ready_task_that_the_base_has_since_broken_goes_back_and_not_the_one_that_found_out(mutirao, model, repo):
     def forbid_early(_):
         wait_until(lambda: peek.events(mutirao, ev.Published))
@@ -380,6 +384,7 @@ def test_a_task_blocked_by_a_broken_base_goes_on_once_the_branch_is_mended(mutir
     assert mutirao.work()["state"] == "awaiting_user"
 
 
+@pytest.mark.long
 def test_revising_a_task_that_waits_for_its_dependency_reaches_its_developer_before_any_review(mutirao, model):
     replies = {name: [[write(name, "first")], [write(name, "second")]] for name in ("Foundation", "Walls")}
     script_by_title(model, replies)

@@ -227,6 +227,7 @@ def test_three_corrections_then_a_block_that_keeps_the_work_and_three_more_on_re
     assert (task["state"], task["rounds"]) == ("awaiting_user", 1)
 
 
+@pytest.mark.long
 def test_three_blocked_tasks_in_a_row_stop_a_developer_until_it_is_rearmed(mutirao, model):
     model.script(GIVE_UP)
     for number in range(3):
@@ -251,6 +252,7 @@ def test_faults_of_the_infrastructure_do_not_stop_a_developer(mutirao, model, re
     assert mutirao.events("dev.stopped") == []
 
 
+@pytest.mark.long
 def test_a_task_whose_tree_is_gone_blocks_alone_and_resumes_from_its_last_commit(mutirao, model, repo):
     model.script(GREET, GIVE_UP, done())
     lost = mutirao.run(expect=1)

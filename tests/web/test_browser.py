@@ -254,6 +254,7 @@ def test_an_idea_goes_through_a_form_and_three_decisions_to_a_preview_and_merges
     assert {"Dockerfile", "t1.txt"} <= set(founder.repo.files())
 
 
+@pytest.mark.long
 def test_approvals_and_interrupted_turns_go_on_from_a_page_that_outlived_its_server(mutirao, new_tab, model, repo):
     naps = {title: f"600.{uuid.uuid4().int % 10**9}" for title in ("Turn", "Gate")}
     asking = [sh("echo hello"), sh("echo hello"), sh("rm greeting.txt")]
@@ -309,6 +310,7 @@ def test_approvals_and_interrupted_turns_go_on_from_a_page_that_outlived_its_ser
         tab.sees("Going on")
 
 
+@pytest.mark.long
 def test_hostile_text_stays_text_for_an_owner_and_for_an_invited_viewer_who_can_only_read(
     server, tab, new_tab, model, repo
 ):
