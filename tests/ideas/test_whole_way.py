@@ -1,3 +1,5 @@
+import pytest
+
 from mutirao.core import flow
 
 
