@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 from mutirao.agent.tools.tool import Signature
 from mutirao.core.conversation import Part, Usage
 from mutirao.core.journal import Journal
+from mutirao.store import vault
 from mutirao.store.database import Database
 from mutirao.store.home import Home
 
@@ -75,7 +76,5 @@ class Models:
 
     def _export_keys(self) -> None:
         if self._home.vault_key.exists():
-            from mutirao.store import vault
-
-            with closing(Database(self._home)) as db, db.read() as tx:
-                vault.export(vault.read(tx, self._home))
+            with closing(Database(self._home)) as db:
+                vault.load(db)
