@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.boxes import BACKENDS, on
-from support.harness import processes_with, wait_until
+from support.harness import kill_and_wait, processes_with, wait_until
 
 from mutirao.sandbox.output import MAX_LOG_BYTES
 from mutirao.sandbox.sandbox import OUTPUT_BYTES, FileError
@@ -183,7 +183,7 @@ def test_variables_arrive_exactly_whatever_their_names(start_box):
 
 
 def test_a_sandbox_killed_from_outside_fails_whatever_is_asked_of_it(box):
-    os.kill(box.first_process(), signal.SIGKILL)
+    kill_and_wait(box.first_process())
 
     for _ in range(2):
         result = box.run("echo hello")

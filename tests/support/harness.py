@@ -4,6 +4,8 @@ import itertools
 import json
 import multiprocessing
 import os
+import select
+import signal
 import subprocess
 import sys
 import time
@@ -26,6 +28,16 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
+
+
+def kill_and_wait(pid):
+    """A signal takes a moment to arrive, and the first process of a sandbox ends only after all the others."""
+    handle = os.pidfd_open(pid)
+    try:
+        signal.pidfd_send_signal(handle, signal.SIGKILL)
+        assert select.select([handle], [], [], 60)[0]
+    finally:
+        os.close(handle)
 
 
 def processes_with(marker):

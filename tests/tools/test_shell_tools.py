@@ -1,10 +1,7 @@
-import os
 import re
-import signal
-from pathlib import Path
 
 import pytest
-from support.harness import processes_with, wait_until
+from support.harness import kill_and_wait, processes_with, wait_until
 from support.model import call, done, sh
 
 
@@ -74,10 +71,9 @@ def test_a_sandbox_killed_from_outside_fails_one_call_and_is_replaced(mutirao, m
     mark = re.sub(r"\W", "", str(tmp_path))
 
     def kill_the_sandbox(request):
-        (child,) = wait_until(lambda: processes_with(f"{mark}\x00100"))
+        wait_until(lambda: processes_with(f"{mark}\x00100"))
         (info,) = mutirao.workspace().parent.glob("run/*/info")
-        os.kill(int(re.search(r'"child-pid": (\d+)', info.read_text())[1]), signal.SIGKILL)
-        wait_until(lambda: not Path(f"/proc/{child}").exists())
+        kill_and_wait(int(re.search(r'"child-pid": (\d+)', info.read_text())[1]))
         return next_call
 
     model.script(
