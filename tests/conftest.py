@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 from hypothesis import settings
 from support.crashes import EXHAUSTIVE
@@ -5,11 +7,23 @@ from support.engines import Engine
 from support.harness import Mutirao, Repo
 from support.ideas import Founder, script_team
 from support.model import ScriptedServer
+from support.postgres import Postgres, needs_postgres
 from support.site import Echo, serving
 from support.web import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+ON_BOTH_DATABASES = {"store", "engine", "team", "actions", "ideas", "web"}
+
+
+def pytest_generate_tests(metafunc):
+    named = metafunc.definition.get_closest_marker("database")
+    if "database_url" in metafunc.fixturenames and (named or metafunc.definition.path.parent.name in ON_BOTH_DATABASES):
+        choices = {"sqlite": (), "postgresql": needs_postgres}
+        chosen = [pytest.param(name, marks=choices[name]) for name in (named.args if named else choices)]
+        metafunc.parametrize("database_url", chosen, indirect=True)
 
 
 def pytest_runtest_setup(item):
@@ -30,9 +44,26 @@ def repo(tmp_path):
     return Repo(tmp_path / "repo")
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
 @pytest.fixture
-def mutirao(tmp_path, repo, model):
-    harness = Mutirao(tmp_path, repo, model)
+def database_url(request):
+    """None stands for SQLite."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        yield None
+        return
+    server = request.getfixturevalue("postgres")
+    yield (url := server.create())
+    server.drop(url)
+
+
+@pytest.fixture
+def mutirao(tmp_path, repo, model, database_url):
+    harness = Mutirao(tmp_path, repo, model, database_url)
     yield harness
     harness.close()
     log = harness.home / "engine.log"

@@ -1,6 +1,4 @@
 import shlex
-import sqlite3
-from contextlib import closing
 
 import pytest
 from support.model import Reply, done, verdict, write
@@ -68,8 +66,7 @@ def test_the_days_limit_covers_every_task_unless_a_run_has_its_own(mutirao, mode
     assert (paused["cost"]["steps"], exempt["cost"]["steps"]) == (0, 1)
     assert mutirao("budget", "--json").json()[0]["usd"] == pytest.approx(2, abs=0.001)
 
-    with closing(sqlite3.connect(mutirao.home / "mutirao.db")) as db, db:
-        db.execute("UPDATE budgets SET scope = 'day:2001-01-01' WHERE scope LIKE 'day:%'")
+    mutirao.sql("UPDATE budgets SET scope = 'day:2001-01-01' WHERE scope LIKE 'day:%'")
     mutirao("resume", paused["id"])
     mutirao("work")
 

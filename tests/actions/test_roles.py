@@ -8,13 +8,12 @@ from mutirao.core.errors import Failed, Forbidden
 from mutirao.core.project import ModelChoice
 from mutirao.service import containers, decisions, intake, projects, spending
 from mutirao.service.app import App
-from mutirao.store.home import Home
 from mutirao.store.rows import Member, Project
 
 
 def member(mutirao, person, role):
     """Give someone a role in the only project, and return that project and the service as they see it."""
-    app = App(Home(root=mutirao.home), person)
+    app = App(mutirao.settings, person)
     with app.db.write() as tx:
         (project,) = tx.select(Project)
         if known := tx.find(Member, project.id, person):

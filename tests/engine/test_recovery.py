@@ -1,10 +1,8 @@
 import json
 import signal
-import sqlite3
 import threading
 import time
 import uuid
-from contextlib import closing
 
 import pytest
 from support import peek
@@ -44,8 +42,7 @@ def sleeper():
 
 def rewind(mutirao, column, seconds):
     """Let time pass for the stored runs."""
-    with closing(sqlite3.connect(mutirao.home / "mutirao.db")) as db, db:
-        db.execute(f"UPDATE runs SET {column} = {column} - ?", (seconds,))
+    mutirao.sql(f"UPDATE runs SET {column} = {column} - {seconds}")
 
 
 def test_an_interrupted_developer_resumes_by_itself_with_its_history_and_a_passing_note(mutirao, model, sleeper):
@@ -197,8 +194,7 @@ def test_a_live_engine_sweeps_up_a_gate_cycle_that_nobody_runs(mutirao, model, s
     mutirao.start(*mutirao.run_arguments(task="Keep the engine busy"))
     wait_until(sleeper.alive)
 
-    with closing(sqlite3.connect(mutirao.home / "mutirao.db", timeout=30)) as db, db:
-        db.execute("UPDATE runs SET state = 'running', waiting_for = NULL, lane = 'dev-9' WHERE role = 'qa-automation'")
+    mutirao.sql("UPDATE runs SET state = 'running', waiting_for = NULL, lane = 'dev-9' WHERE role = 'qa-automation'")
 
     wait_until(lambda: peek.events(mutirao, ev.DelegationCompleted))
     assert len(mutirao.events("agent.turn_resumed")) == 1
@@ -232,7 +228,7 @@ def test_a_five_hour_limit_is_waited_out_across_restarts(mutirao, model):
         engine = mutirao.start(*arguments)
         wait_until(lambda: (views := peek.views(mutirao)) and views[0].waiting_for == "timer")
         with peek.app_of(mutirao) as app:
-            wait_until(app.home.nudge)
+            wait_until(app.db.has_engine)
         engine.signal(signal.SIGKILL)
         assert engine.wait().code == -signal.SIGKILL
     assert len(model.requests) == 1

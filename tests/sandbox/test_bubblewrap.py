@@ -1,7 +1,7 @@
 from support.harness import processes_with, wait_until
 
 from mutirao.core.states import Resources
-from mutirao.sandbox.backends import kill_leftovers
+from mutirao.sandbox.leftovers import kill_leftovers
 
 
 def test_a_sandbox_removes_its_control_groups(start_box):

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 from support.harness import wait_until
 from support.model import Raw, done, sh, write
+from support.postgres import needs_postgres
 
 
 @pytest.fixture
@@ -15,12 +16,14 @@ def unfinished(mutirao, model):
     return mutirao.run("--setup", "mkdir deps && touch deps/lib", permissions={"ask": ["Terminal(rm)"]}, expect=3)
 
 
-def test_a_restored_home_goes_on_from_where_its_backup_was_made(mutirao, unfinished, tmp_path):
+@pytest.mark.parametrize("into", ["sqlite", pytest.param("postgresql", marks=needs_postgres)])
+def test_a_restored_home_goes_on_from_where_its_backup_was_made(mutirao, unfinished, tmp_path, request, into):
     events = mutirao.events()
     mutirao("backup", tmp_path / "saved.tar.gz")
     shutil.rmtree(mutirao.home)
     mutirao.home = tmp_path / "another home"
     mutirao.env["MUTIRAO_HOME"] = str(mutirao.home)
+    mutirao.env["MUTIRAO_DATABASE_URL"] = request.getfixturevalue("postgres").create() if into == "postgresql" else ""
 
     mutirao("restore", tmp_path / "saved.tar.gz")
 
@@ -45,7 +48,7 @@ def test_a_damaged_backup_restores_nothing(mutirao, unfinished, tmp_path):
     mutirao("backup", saved := tmp_path / "saved.tar.gz")
     saved.write_bytes(saved.read_bytes()[:-200])
 
-    refusal = mutirao("restore", saved, env={"MUTIRAO_HOME": tmp_path / "new"}, expect=2)
+    refusal = mutirao("restore", saved, env={"MUTIRAO_HOME": tmp_path / "new", "MUTIRAO_DATABASE_URL": None}, expect=2)
 
     assert "not a whole Mutirão backup" in refusal.err
     assert not (tmp_path / "new").exists()
@@ -63,6 +66,7 @@ def test_a_backup_is_refused_while_an_engine_could_change_the_trees(mutirao, mod
     mutirao("backup", tmp_path / "saved.tar.gz")
 
 
+@pytest.mark.database("sqlite")
 def test_verify_names_each_way_in_which_the_log_and_the_tables_disagree(mutirao, unfinished, tmp_path):
     damages = {
         "DELETE FROM events WHERE type = 'session.opened'": "without a gap",

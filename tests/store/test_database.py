@@ -6,7 +6,6 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy.dialects import postgresql
 from support import peek
 from support.crashes import leave_little_room
 from support.model import done, sh, write
@@ -22,8 +21,8 @@ from mutirao.store.transaction import Source
 
 
 @pytest.fixture
-def db(tmp_path):
-    with closing(Database(Home(root=tmp_path / "home"))) as db:
+def db(tmp_path, database_url):
+    with closing(Database(Home(root=tmp_path / "home", database_url=database_url))) as db:
         with db.write() as tx:
             for name in "ab":
                 tx.insert(Project(id=name, name=name, source=name, settings=ProjectSettings()))
@@ -32,20 +31,20 @@ def db(tmp_path):
 
 def test_the_migrations_build_exactly_the_schema(db):
     with db.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        ours = {"include_name": lambda name, kind, _: not (kind == "table" and name.startswith("procrastinate_"))}
+        assert compare_metadata(MigrationContext.configure(connection, opts=ours), tables.metadata) == []
     assert ScriptDirectory(str(MIGRATIONS)).get_current_head() == SCHEMA_REVISION
 
 
-def test_the_partial_indexes_keep_their_conditions_on_postgresql():
-    indexes = [index for table in tables.metadata.tables.values() for index in table.indexes if index.unique]
-    statements = [str(sa.schema.CreateIndex(index).compile(dialect=postgresql.dialect())) for index in indexes]
-    assert sorted(statement.partition("WHERE ")[2] for statement in statements) == [
-        "state = 'offered'",
-        "state = 'pending'",
-        "state = 'running'",
-    ]
+@pytest.mark.database("postgresql")
+def test_the_partial_indexes_keep_their_conditions_on_postgresql(db):
+    with db.read() as tx:
+        definitions = tx.execute(sa.text("SELECT indexdef FROM pg_indexes WHERE indexname LIKE 'one%'")).scalars()
+        conditions = sorted(definition.partition("WHERE ")[2] for definition in definitions)
+    assert conditions == [f"(state = '{state}'::text)" for state in ("offered", "pending", "running")]
 
 
+@pytest.mark.database("sqlite")
 def test_every_commit_is_synced(db):
     with db.read() as tx:
         assert tx.execute(sa.text("PRAGMA journal_mode")).scalar() == "wal"
@@ -61,45 +60,68 @@ def test_a_home_from_a_newer_version_is_refused(db):
 
 
 def test_a_change_its_event_and_its_wake_commit_together_or_not_at_all(db):
-    wakes = []
-    db.on_wake = lambda: wakes.append(True)
+    rings = []
+    db.storage.ring = lambda: rings.append(True)
 
     def rename(fail):
         with db.write() as tx:
             tx.update(tx.get(Project, "a"), name="renamed")
             tx.emit(Source("a", "test"), ev.ProjectConfigured(("name",)))
             tx.wakes = True
-            assert not fail
+            if fail:
+                db._commit = lambda tx: 1 / 0
 
     def stored():
         with db.read() as tx:
-            return tx.get(Project, "a").name, len(log.after(tx, "a", 0)), len(wakes)
+            jobs = tx.execute(sa.text("SELECT id FROM procrastinate_jobs")).all() if db.storage.is_shared else rings
+            return tx.get(Project, "a").name, len(log.after(tx, "a", 0)), len(jobs)
 
-    with pytest.raises(AssertionError):
+    with pytest.raises(ZeroDivisionError):
         rename(fail=True)
     assert stored() == ("a", 0, 0)
+    del db._commit
     rename(fail=False)
     assert stored() == ("renamed", 1, 1)
 
 
-def append_events(root):
-    db = Database(Home(root=root))
-    for _ in range(50):
-        with db.write() as tx:
-            for project in "aba":
-                tx.emit(Source(project, "test"), ev.DeveloperIdle())
+def count_up(home, scope):
+    with closing(Database(home)) as db:
+        for _ in range(50):
+            with db.write(scope) as tx:
+                tx.update(project := tx.get(Project, "a"), stalled=project.stalled + ".")
+                for project_id in "aa" if scope else "aba":
+                    tx.emit(Source(project_id, "test"), ev.DeveloperIdle())
 
 
-def test_each_projects_events_are_numbered_without_gaps_by_concurrent_writers(db):
-    writers = [threading.Thread(target=append_events, args=(db.home.root,)) for _ in range(3)]
+def test_concurrent_writers_lose_no_change_and_number_events_without_gaps(db):
+    writers = [threading.Thread(target=count_up, args=(db.home, scope)) for scope in (None, None, "a", "a")]
     for writer in writers:
         writer.start()
     for writer in writers:
         writer.join()
 
     with db.read() as tx:
-        assert [record.seq for record in log.after(tx, "a", 0)] == list(range(1, 301))
-        assert [record.seq for record in log.after(tx, "b", 0)] == list(range(1, 151))
+        assert len(tx.get(Project, "a").stalled) == 200
+        assert [record.seq for record in log.after(tx, "a", 0)] == list(range(1, 401))
+        assert [record.seq for record in log.after(tx, "b", 0)] == list(range(1, 101))
+
+
+def test_a_lock_is_held_by_one_at_a_time(db):
+    with closing(Database(db.home)) as other:
+        with db.lock("merge") as held, other.lock("merge", wait=False) as twice, other.lock("else", wait=False) as free:
+            assert (held, twice, free) == (True, False, True)
+        with other.lock("merge", wait=False) as held:
+            assert held
+
+
+def test_text_with_nul_is_stored_in_an_event_and_names_nothing(db):
+    with db.write() as tx:
+        tx.emit(Source("a", "test"), ev.Told("a\0b", "server"))
+
+    with db.read() as tx:
+        assert log.after(tx, "a", 0)[0].event.text == "a\0b"
+        assert tx.find(Project, "a\0") is None
+        assert tx.select(Project, tables.projects.c.name == "a\0") == []
 
 
 def test_a_stale_owner_cannot_write(mutirao, model):
@@ -118,6 +140,7 @@ def test_a_stale_owner_cannot_write(mutirao, model):
     assert [event.text for event in peek.events(mutirao, ev.Told)] == ["Still mine."]
 
 
+@pytest.mark.database("sqlite")
 def test_a_full_disk_stops_the_engine_with_the_cause_and_the_work_goes_on_afterwards(mutirao, model):
     model.script(write("greeting.txt", "hello, world\n" * 100_000))
 

@@ -12,6 +12,7 @@ from mutirao.agent.provider import ProviderConversation
 from mutirao.repo import git, trees
 from mutirao.sandbox import jail
 from mutirao.sandbox.bubblewrap import BubblewrapSandbox
+from mutirao.store.database import Database
 
 # CI sets this to try every crash point and more examples. A plain test run takes a sample.
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
@@ -69,19 +70,22 @@ class Tripwire:
         around(git.Git, "__call__", lambda _, verb, *rest: verb in _WRITING_GIT and f"git {verb}")
         around(trees, "execute", lambda command: f"the host's {command[0]}")
 
-        commit, changes_seen = sqlalchemy.Connection.commit, {}
+        commit, changes_seen = Database._commit, {}
 
-        def commit_between_boundaries(connection):
-            driver = connection.connection.driver_connection
-            wrote = changes_seen.get(id(driver), 0) != driver.total_changes
-            changes_seen[id(driver)] = driver.total_changes
-            if wrote:
+        def has_written(db, driver):
+            if db.storage.is_shared:
+                return driver.execute("SELECT pg_current_xact_id_if_assigned()").fetchone()[0]
+            before, changes_seen[id(driver)] = changes_seen.get(id(driver), 0), driver.total_changes
+            return before != driver.total_changes
+
+        def commit_between_boundaries(db, tx):
+            if wrote := has_written(db, tx.driver):
                 cross("before a commit")
-            commit(connection)
+            commit(db, tx)
             if wrote:
                 cross("after a commit")
 
-        sqlalchemy.Connection.commit = commit_between_boundaries
+        Database._commit = commit_between_boundaries
 
 
 def leave_little_room():

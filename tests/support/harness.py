@@ -9,8 +9,14 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+
+import sqlalchemy as sa
+
+from mutirao.store.database import Database
+from mutirao.store.home import Home
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["support.warm"])
@@ -139,7 +145,7 @@ class Command:
 class Mutirao:
     """Call it with a command line's arguments. It has a home of its own and talks to the scripted model."""
 
-    def __init__(self, folder, repo, model):
+    def __init__(self, folder, repo, model, database_url=None):
         self.folder, self.home, self.repo, self.model = folder, folder / "home", repo, model
         inherited = ("PATH", "HOME", "LANG", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
         self.env = {name: os.environ[name] for name in inherited if name in os.environ} | {
@@ -150,6 +156,8 @@ class Mutirao:
             "OPENAI_API_KEY": "key-of-the-test",
             "GIT_CONFIG_GLOBAL": os.devnull,
         }
+        if database_url:
+            self.env["MUTIRAO_DATABASE_URL"] = database_url
         self._numbers, self._started = itertools.count(), []
 
     def start(self, *arguments, env=None, stdin="", cwd=None, prepare=None):
@@ -200,6 +208,15 @@ class Mutirao:
 
     def payloads(self, type):
         return [event["payload"] for event in self.events(type)]
+
+    @property
+    def settings(self):
+        return Home(root=self.home, database_url=self.env.get("MUTIRAO_DATABASE_URL"))
+
+    def sql(self, statement, **values):
+        with closing(Database(self.settings)) as db, db.write() as tx:
+            result = tx.execute(sa.text(statement), values)
+            return list(map(tuple, result)) if result.returns_rows else []
 
     def workspace(self, task_id=""):
         """A developer's tree, on the host."""

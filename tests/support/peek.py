@@ -5,12 +5,11 @@ from contextlib import closing, contextmanager
 
 from mutirao.service import status, verification
 from mutirao.service.app import App
-from mutirao.store.home import Home
 
 
 @contextmanager
 def app_of(mutirao):
-    app = App(Home(root=mutirao.home))
+    app = App(mutirao.settings)
     with closing(app.db):
         yield app
 

@@ -8,6 +8,7 @@ import alembic.command
 import alembic.config  # noqa: F401
 import openai.resources.chat  # noqa: F401
 import pydantic_ai.models.openai
+import sqlalchemy.dialects.postgresql.psycopg
 import sqlalchemy.dialects.sqlite  # noqa: F401
 
 import mutirao

@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import sqlite3
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
@@ -72,10 +71,6 @@ class Server:
     def stop(self, how=signal.SIGTERM):
         self.command.signal(how)
         return self.command.wait()
-
-    def sql(self, statement, *values):
-        with closing(sqlite3.connect(self.mutirao.home / "mutirao.db", timeout=30)) as db, db:
-            return db.execute(statement, values).fetchall()
 
     def link(self):
         return self.mutirao("login").out.strip()

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 from support.web import PASSWORD, adopt, shared_server
 
+from mutirao.store.tables import metadata
+
 MIB = 1 << 20
 
 
@@ -23,8 +25,10 @@ def secret_of(link):
 
 
 def age(server, seconds, kind, person):
-    moved = "expires_at = expires_at - ?1, created_at = created_at - ?1"
-    server.sql(f"UPDATE credentials SET {moved} WHERE kind = ?2 AND person = ?3", seconds, kind, person)
+    moved = "expires_at = expires_at - :seconds, created_at = created_at - :seconds"
+    server.mutirao.sql(
+        f"UPDATE credentials SET {moved} WHERE kind = :kind AND person = :who", seconds=seconds, kind=kind, who=person
+    )
 
 
 def coming_from(server, address):
@@ -64,7 +68,7 @@ def test_a_password_is_hashed_and_changing_it_needs_the_old_one_and_ends_other_s
     assert elsewhere("POST /login", name="nobody", password=PASSWORD, expect=401) == wrong
     assert "hunter" not in str(elsewhere("POST /login", name="ana", password="hunter" * 200_000, expect=422))
     elsewhere("POST /login", name="ana", password=new)
-    assert server.sql("SELECT password_hash FROM people WHERE name = 'ana'")[0][0].startswith("$argon2id$")
+    assert server.mutirao.sql("SELECT password_hash FROM people WHERE name = 'ana'")[0][0].startswith("$argon2id$")
     age(server, 30 * 24 * 3600, "session", "ana")
     ana("GET /me", expect=401)
 
@@ -143,7 +147,7 @@ def test_a_token_acts_as_its_maker_until_it_is_revoked_and_no_secret_is_stored(s
     (listed,) = script("GET /me/tokens")
     assert listed["label"] == "nightly"
     assert token not in str(listed) + browser.get("/app/account").text
-    stored = b"".join(file.read_bytes() for file in server.mutirao.home.glob("mutirao.db*"))
+    stored = str([server.mutirao.sql(f"SELECT * FROM {table}") for table in metadata.tables]).encode()
     assert b"nightly" in stored
     assert not any(secret.encode() in stored for secret in (token, session, PASSWORD))
     server.anonymous(cookies={cookie: token})("GET /me", expect=401)

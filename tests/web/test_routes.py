@@ -8,6 +8,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from support.web import populate, shared_server
 
+from mutirao.store.tables import metadata
 from mutirao.web.application import build
 
 APP = build(SimpleNamespace(url="http://localhost")).app
@@ -95,9 +96,8 @@ def send(client, route, ids, body=None, **options):
 
 
 def rows(server):
-    tables = [name for (name,) in server.sql("SELECT name FROM sqlite_master WHERE type = 'table'")]
     files = {path: path.read_text() for path in server.mutirao.home.glob("projects/*/permissions.json")}
-    return {table: server.sql(f"SELECT * FROM {table}") for table in tables} | files
+    return {table: server.mutirao.sql(f"SELECT * FROM {table}") for table in metadata.tables} | files
 
 
 def test_each_route_has_a_least_role_and_each_of_its_ids_is_of_a_known_kind():
@@ -180,7 +180,7 @@ def test_an_id_from_another_project_is_treated_as_unknown_even_for_someone_who_o
 
 def test_a_cursor_cannot_bring_another_project_into_a_stream(world):
     own, other, viewer = world.own.ids["project"], world.other.ids["project"], world.people["viewer"]
-    ((end,),) = world.server.sql("SELECT last_seq FROM projects WHERE id = ?", own)
+    ((end,),) = world.server.mutirao.sql("SELECT last_seq FROM projects WHERE id = :id", id=own)
     for path, cursor in (("/stream", f"{other}:0,{own}:0"), (f"{world.own.path}/stream", f"0,{other}:0")):
         with viewer.stream("GET", path, headers={"Last-Event-ID": cursor}) as response:
             text, chunks = "", response.iter_text()

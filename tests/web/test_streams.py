@@ -37,7 +37,7 @@ def id_of(project):
 
 
 def end_of(server, project):
-    return server.sql("SELECT last_seq FROM projects WHERE id = ?", id_of(project))[0][0]
+    return server.mutirao.sql("SELECT last_seq FROM projects WHERE id = :id", id=id_of(project))[0][0]
 
 
 def write_events(server, project, *batches):

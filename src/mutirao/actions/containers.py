@@ -80,7 +80,7 @@ async def observe(db: Database, project: Project) -> Observation:
     with db.read() as tx:
         container = tx.find(Container, project.id)
     if project.settings.on_runner:
-        connected = container and container.reachable and db.home.has_engine()
+        connected = container and container.reachable and db.has_engine()
         return (
             Observation(None, detail=f"{container.runner} is connected")
             if container and connected
@@ -118,7 +118,7 @@ async def provision(
             container = tx.get(Container, project.id)
             begin(tx, source, Environment(container.backend, container.image))
         return Observation(None)
-    with db.home.lock(f"provision-{source.project_id}", wait=False) as held:
+    with db.lock(f"provision-{source.project_id}", wait=False) as held:
         if not held:
             raise Failed("infra", "The container is already provisioning.", "Try again when that has ended.")
         with write() as tx:

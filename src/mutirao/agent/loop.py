@@ -12,6 +12,7 @@ async def advance(agent: Agent) -> Outcome:
     while True:
         match next_step(agent.journal):
             case AskModel():
+                agent.run.yield_to_drain()
                 await ask_model(agent)
             case Execute(call):
                 await execute(agent, call)

@@ -19,7 +19,9 @@ Work = Annotated[str, typer.Argument(metavar="TASK|LEAD", help="The start of a t
 
 def _recorded(app: "App", what: str) -> None:
     going_on = (
-        "The engine goes on from here." if app.home.nudge() else "No engine is running: start one with `mutirao work`."
+        "The engine goes on from here."
+        if app.db.has_engine()
+        else "No engine is running: start one with `mutirao work`."
     )
     Terminal().line(f"{what} {going_on}")
 

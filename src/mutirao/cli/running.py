@@ -101,6 +101,22 @@ def work(json: options.Json = False) -> None:
 
 
 @commands.command()
+def worker(
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The runs that it takes at once on PostgreSQL; 32.")
+    ] = None,
+) -> None:
+    """Run an engine with no web app, until it is stopped. On PostgreSQL, any number share the work."""
+    from dataclasses import replace
+
+    from mutirao.cli import serving, session
+
+    app = options.open_app()
+    app.home = replace(app.home, concurrency=concurrency or app.home.concurrency)
+    session.execute(serving.worker(app))
+
+
+@commands.command()
 def demo(
     name: Annotated[str, typer.Argument(metavar="[task|backlog|idea]")] = "task",
     sandbox: options.Sandbox = None,

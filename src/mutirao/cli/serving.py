@@ -1,4 +1,4 @@
-"""The commands that stay up: the web app, the broker and a runner."""
+"""The commands that stay up: the web app, a worker, the broker and a runner."""
 
 import asyncio
 import html
@@ -13,8 +13,10 @@ from mutirao.cli import session
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
 from mutirao.core.images import Backend, check_image
-from mutirao.service import accounts
+from mutirao.outlets import configured as outlets
+from mutirao.service import accounts, working
 from mutirao.service.app import App
+from mutirao.team.team import Team
 
 
 async def up(app: App, host: str, port: int, url: str | None, *, browser: bool) -> int:
@@ -36,6 +38,16 @@ async def up(app: App, host: str, port: int, url: str | None, *, browser: bool) 
                 if browser and (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
                     Thread(target=webbrowser.open, args=(f"file://{page.name}",), daemon=True).start()
                 await failure
+    return 1
+
+
+async def worker(app: App) -> int:
+    outlets.check()
+    team = Team(app.db)
+    session.log_to_file(app)
+    Terminal().line(f"Working on {app.home.root}. Ctrl-C stops it.")
+    with session.if_interrupted("Stopped. Nothing is lost."):
+        await working.serve(app, team, outlets.following)
     return 1
 
 

@@ -8,7 +8,7 @@ import typer
 from mutirao.cli import options
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
-from mutirao.core.text import storable
+from mutirao.core.text import count, storable
 
 commands = typer.Typer()
 
@@ -109,7 +109,7 @@ def container(
     )
     rows = {"mode": project.mode, "registered": state, "observed": " ".join([observed.summary, *observed.notes])}
     out.table([[(label, "dim"), text] for label, text in rows.items()])
-    if action == "start" and not app.home.nudge():
+    if action == "start" and not app.db.has_engine():
         out.line("No engine is running: start one with `mutirao work`.")
 
 
@@ -179,6 +179,23 @@ def restore(file: Path) -> None:
 
     asyncio.run(backups.restore(app := options.open_app(), file))
     Terminal().line(f"Restored into {app.home.root}. Go on with `mutirao work`.")
+
+
+@commands.command()
+def db(
+    action: Annotated[Literal["move"], typer.Argument(metavar="move")],
+    url: Annotated[str | None, typer.Argument(metavar="[URL]", help="In place of MUTIRAO_DATABASE_URL.")] = None,
+) -> None:
+    """Carry a home's SQLite database to an empty PostgreSQL one."""
+    from dataclasses import replace
+
+    from mutirao.service import backups
+
+    home = options.open_app().home
+    moved = backups.move_to_postgresql(replace(home, database_url=url or home.database_url))
+    Terminal().line(
+        f"Moved everything, with {count(moved, 'event')}. From now on, this home needs MUTIRAO_DATABASE_URL."
+    )
 
 
 @commands.command()

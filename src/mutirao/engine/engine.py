@@ -1,30 +1,27 @@
-"""The embedded engine. What can run is always a query, so it keeps no queue that a crash could lose."""
+"""What every engine does with the runs that it has: advance them, let go of them, and hand them back."""
 
 import asyncio
-import os
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-import sqlalchemy as sa
-
-from mutirao.core import names
-from mutirao.engine import readiness
 from mutirao.engine.recovery import recover
 from mutirao.engine.tidying import tidy
 from mutirao.sandbox import limits
 from mutirao.store import containers, runs
 from mutirao.store.rows import RunRow
+from mutirao.store.storage import Outage
 from mutirao.store.tables import runs as run_table
-from mutirao.store.transaction import Transaction
-from mutirao.team import claims, stalls
-from mutirao.team.driving import drive, may_linger, settle
+from mutirao.team.driving import settle
 from mutirao.team.team import Team
 
 POLL_SECONDS = 2
 TIDY_SECONDS = 300
 STOP_SECONDS = 1.5
+
+Work = Callable[[Team, RunRow], Awaitable[None]]
 
 
 @dataclass
@@ -35,29 +32,25 @@ class Live:
     whole: asyncio.Task[None]  # the work, and then settling what it held
 
 
-class Engine:
-    """One for each home: the caller holds the lock."""
-
+class Engine(ABC):
     def __init__(self, team: Team) -> None:
         self.team, self.db = team, team.db
         self.live: dict[str, Live] = {}
         self.ticked = asyncio.Event()
         self._wake = asyncio.Event()
         self._fault: BaseException | None = None
+        self._dropped: list[RunRow] = []  # to be handed back
+
+    def hear(self, news: str | Outage) -> None:
+        if isinstance(news, Outage):
+            self._fail(news)
+        elif news:
+            self.team.drafts.hear(news)
+        else:
+            self._wake.set()
 
     async def serve(self) -> None:
         """Until cancelled, which stops the work in order: that is no interruption, and costs no resume."""
-        loop, doorbell = asyncio.get_running_loop(), self.db.home.doorbell
-        doorbell.unlink(missing_ok=True)
-        os.mkfifo(doorbell)
-        bell = os.open(doorbell, os.O_RDWR | os.O_NONBLOCK)
-
-        def answer_bell() -> None:
-            os.read(bell, 4096)
-            self._wake.set()
-
-        loop.add_reader(bell, answer_bell)
-        self.db.on_wake = self._wake.set
         limits.sweep()
         with self.db.write() as tx:  # an earlier engine may have had no way to reach their runner
             for row in tx.select(RunRow, run_table.c.state == "waiting", run_table.c.waiting_for == "runner"):
@@ -67,7 +60,8 @@ class Engine:
         try:
             while self._fault is None:
                 self._wake.clear()
-                pause = await self._tick()
+                await self._keep_up()
+                pause = self._tick()
                 self.ticked.set()
                 if self.live and tidying.done() and time.monotonic() - tidied_at > TIDY_SECONDS:
                     tidying, tidied_at = asyncio.create_task(tidy(self.db)), time.monotonic()
@@ -75,61 +69,46 @@ class Engine:
                     async with asyncio.timeout(pause):
                         await self._wake.wait()
             raise self._fault
+        except Outage as outage:
+            self._fail(outage)
+            raise
         finally:
-            self.db.on_wake = self.db.home.nudge
-            loop.remove_reader(bell)
-            os.close(bell)
             await self._stop(tidying)
+
+    @abstractmethod
+    async def drain(self) -> None:
+        """Before it is cancelled."""
+
+    @abstractmethod
+    def _tick(self) -> float:
+        """Return how long the next may wait."""
 
     @property
     def is_idle(self) -> bool:
         return not self.live and not self._wake.is_set()
 
-    async def _tick(self) -> float:
-        """Start whatever can run, and return how long it is until a timer is due."""
-        now = time.time()
-        with self.db.write() as tx:
-            self._keep_up(tx, now)
-            stale = [run for run in self.team.lingering if not may_linger(tx.get(RunRow, run))]
-            timers = (run_table.c.state == "waiting", run_table.c.waiting_for == "timer")
-            for row in tx.select(RunRow, *timers, run_table.c.wake_at <= now):
-                runs.wake(tx, row)
-            claims.claim_tasks(tx)
-            orphans = self._orphans(tx)
-            starting = [runs.move(tx, row, "running") for row in self._startable(tx, orphans)]
-            next_timer = tx.execute(sa.select(sa.func.min(run_table.c.wake_at)).where(*timers)).scalar()
-            if not (self.live or starting or orphans):
-                stalls.report_stalls(tx)
-            tx.wakes = False
-        for row in orphans:
-            self._launch(row, recover)
-        for row in starting:
-            self._launch(row, drive)
-        for run_id in stale:
-            await self.team.evict(run_id)
-        return POLL_SECONDS if next_timer is None else min(POLL_SECONDS, max(0, next_timer - now))
-
-    def _keep_up(self, tx: Transaction, now: float) -> None:
-        """Cancel the runs that were taken from us. For the rest, a long command counts as activity."""
-        heartbeat = min(30, self.db.home.resume_window / 4)
-        for row in tx.select(RunRow, run_table.c.id.in_(self.live)) if self.live else []:
-            live = self.live[row.id]
-            if row.generation != live.row.generation:
+    async def _keep_up(self) -> None:
+        """Let go of the runs that were taken from us. For the rest, a long command counts as activity."""
+        if not (held := [*self.live, *self.team.lingering]):
+            return
+        with self.db.read() as tx:
+            rows = tx.select(RunRow, run_table.c.id.in_(held))
+        quiet, now = [], time.time()
+        for row in rows:
+            if (live := self.live.get(row.id)) and row.generation != live.row.generation:
                 if not live.work.cancelling():
                     live.work.cancel()
-            elif now - row.active_at > heartbeat:
-                tx.update(row, active_at=now)
+            elif live and now - row.active_at > min(30, self.db.home.resume_window / 4):
+                quiet.append(row)
+        if quiet:
+            with self.db.write() as tx:
+                for row in quiet:
+                    runs.touch(tx, row)
+        for row in rows:
+            if row.id not in self.live and not self.team.may_keep(row):
+                await self.team.evict(row.id)
 
-    def _orphans(self, tx: Transaction) -> list[RunRow]:
-        running = tx.select(RunRow, run_table.c.state == "running", run_table.c.role != names.MERGE)
-        return [row for row in running if row.id not in self.live]
-
-    def _startable(self, tx: Transaction, orphans: list[RunRow]) -> list[RunRow]:
-        taken = {(row.project_id, row.lane) for row in (*orphans, *(live.row for live in self.live.values()))}
-        waiting = (row for row in readiness.next_in_each_lane(tx) if row.id not in self.live)
-        return [row for row in waiting if (row.project_id, row.lane) not in taken]
-
-    def _launch(self, row: RunRow, job: Callable[[Team, RunRow], Awaitable[None]]) -> None:
+    def _launch(self, row: RunRow, job: Work) -> Live:
         async def work() -> None:
             await job(self.team, row)
 
@@ -140,22 +119,34 @@ class Engine:
                     live.work.result()
                 await settle(self.team, row.id)
             except Exception as error:  # not even a failure could be recorded
-                self._fault = error
+                if isinstance(error, Outage) and not live.recovering:
+                    self._dropped.append(row)
+                self._fail(error)
             finally:
                 del self.live[row.id]
                 self._wake.set()
 
         live = self.live[row.id] = Live(row, job is recover, asyncio.create_task(work()), asyncio.create_task(whole()))
+        return live
+
+    def _fail(self, error: BaseException) -> None:
+        self._fault = self._fault or error
+        self._wake.set()
 
     async def _stop(self, tidying: asyncio.Task[None]) -> None:
-        stopping = list(self.live.values())
-        tasks = [task for live in stopping for task in (live.work, live.whole)]
+        tasks = [task for live in self.live.values() for task in (live.work, live.whole)]
+        self._dropped += [live.row for live in self.live.values() if not live.recovering]
         for task in tasks:
             task.cancel()
         try:
-            with self.db.write() as tx:
-                for live in stopping:
-                    if not live.recovering and tx.get(RunRow, live.row.id).generation == live.row.generation:
-                        runs.move(tx, live.row, "ready")
+            if not isinstance(self._fault, Outage):
+                self._hand_back()
         finally:
             await asyncio.wait([*tasks, tidying, asyncio.create_task(self.team.close())], timeout=STOP_SECONDS)
+
+    def _hand_back(self) -> None:
+        with self.db.write() as tx:
+            for row in self._dropped:
+                if tx.get(RunRow, row.id).generation == row.generation:
+                    runs.move(tx, row, "ready", node=None)
+        self._dropped.clear()

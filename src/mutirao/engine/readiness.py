@@ -1,5 +1,6 @@
 """What can run, as queries. A lost wake therefore costs only time."""
 
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -7,7 +8,9 @@ import sqlalchemy as sa
 
 from mutirao.core import names
 from mutirao.store import containers
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Project, RunRow
+from mutirao.store.runs import wake
 from mutirao.store.tables import bases, runs, tasks
 from mutirao.store.transaction import Transaction
 from mutirao.team import claims
@@ -19,13 +22,40 @@ _UNHINDERED = sa.case(
     value=runs.c.role,
     else_=_BASE_READY,
 )
+_READY = (runs.c.state == "ready") & _UNHINDERED
 _PLACE = sa.func.row_number().over(partition_by=(runs.c.project_id, runs.c.lane), order_by=runs.c.created_at)
-_QUEUES = sa.select(runs.c.id, _PLACE.label("place")).where(runs.c.state == "ready", _UNHINDERED).subquery()
+_QUEUES = sa.select(runs.c.id, _PLACE.label("place")).where(_READY).subquery()
 _FIRST_IN_LANE = runs.c.id.in_(sa.select(_QUEUES.c.id).where(_QUEUES.c.place == 1))
+_HAS_THE_TURN = Prepared(
+    sa.select(runs.c.id)
+    .where(runs.c.project_id == sa.bindparam("project"), runs.c.lane == sa.bindparam("lane"))
+    .where(_READY | (runs.c.state == "running"))
+    .order_by(runs.c.state.desc(), runs.c.created_at)
+    .limit(1)
+)
+_ON_TIMER = runs.c.state == "waiting", runs.c.waiting_for == "timer"
+
+
+def make_ready(tx: Transaction) -> float | None:
+    """Wake the runs whose timers are due, and let free developers take tasks. Return when the next timer is."""
+    for row in tx.select(RunRow, *_ON_TIMER, runs.c.wake_at <= time.time()):
+        wake(tx, row)
+    claims.claim_tasks(tx)
+    return tx.execute(sa.select(sa.func.min(runs.c.wake_at)).where(*_ON_TIMER)).scalar()
+
+
+def running(tx: Transaction) -> list[RunRow]:
+    """A merge is run by the person's own command, and never by an engine."""
+    return tx.select(RunRow, runs.c.state == "running", runs.c.role != names.MERGE)
 
 
 def next_in_each_lane(tx: Transaction) -> list[RunRow]:
     return tx.select(RunRow, _FIRST_IN_LANE, order="created_at")
+
+
+def has_the_turn(tx: Transaction, run: RunRow) -> bool:
+    """Whether it is the one running in its lane or, with none, the next."""
+    return [row.id for row in tx.query(_HAS_THE_TURN, {"project": run.project_id, "lane": run.lane})] == [run.id]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from mutirao.core import events as ev
 from mutirao.core import names
-from mutirao.core.errors import Failure
-from mutirao.sandbox.backends import kill_leftovers
+from mutirao.core.errors import Failed, Failure
+from mutirao.sandbox.leftovers import kill_leftovers
 from mutirao.store import log, runs
 from mutirao.store.rows import RunRow
 from mutirao.store.runs import Fenced, Run
@@ -27,13 +27,27 @@ def awaits_resume(tx: Transaction, run: RunRow) -> bool:
     return isinstance(latest, ev.AgentError) and latest.reason == _INTERRUPTED
 
 
+async def clear_trees(team: Team, row: RunRow) -> bool:
+    """No sandbox from before may be on them. Return whether that is so; the run is blocked otherwise."""
+    await team.evict(row.id)
+    try:
+        for folder in trees_of(team.db.home.folder(row.project_id), row):
+            await kill_leftovers(folder)
+    except (Failed, OSError) as error:
+        other = Failure("infra", f"The host failed: {error}.", "Mend that, then resume.")
+        with suppress(Fenced), Run(team.db, row).transaction() as tx:
+            lifecycle.block(tx, row, error.failure if isinstance(error, Failed) else other)
+        return False
+    return True
+
+
 async def recover(team: Team, row: RunRow) -> None:
     """Resume it once and only while it is fresh, since a crash may well be its own doing."""
     home, idle = team.db.home, time.time() - row.active_at
     run = Run(team.db, row)
-    for folder in trees_of(run.folder, row):
-        await kill_leftovers(folder)
     with suppress(Fenced):
+        if not await clear_trees(team, row):
+            return
         await keep_work(run)
         with run.transaction() as tx:
             counted = tx.get(RunRow, row.parent_id or row.id)  # a delegate's crash counts against its parent

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -13,14 +14,22 @@ from mutirao.core.images import ENGINES
 from mutirao.core.states import FINISHED
 from mutirao.sandbox.backends import broker_of
 from mutirao.store.database import Database
+from mutirao.store.home import MACHINE
 from mutirao.store.rows import Container, Project
+from mutirao.store.storage import Outage
 from mutirao.store.tables import bases, containers, runs, tasks
 from mutirao.team.team import tree_name
 
 _UNUSED_SECONDS = 3600
+_ABANDONED_SECONDS = 2 * 24 * 3600  # longer than any setup may take
 
 
 async def tidy(db: Database) -> None:
+    with suppress(Outage):
+        await _tidy(db)
+
+
+async def _tidy(db: Database) -> None:
     # Listed before the database is read, so a folder made meanwhile is not among them.
     folders = [*db.home.root.glob("projects/*/trees/*"), *db.home.root.glob("projects/*/prepared/*")]
     await _sweep_containers(db)
@@ -39,7 +48,7 @@ async def tidy(db: Database) -> None:
         with suppress(Failed, OSError, KeyError, ValueError):  # the next time tries again
             kind, _, owner = folder.name.rpartition("-")[0].partition("-")
             if kind == "draft":
-                wanted = _is_alive(int(owner))
+                wanted = _is_in_use(folder, *owner.split("@"))
             elif folder.parent.name == "prepared":
                 wanted = folder.name in needed or time.time() - folder.stat().st_mtime < _UNUSED_SECONDS
             else:
@@ -57,9 +66,11 @@ async def _sweep_containers(db: Database) -> None:
             await broker_of(db).remove(container.project_id, orphans_only=True)
 
 
-def _is_alive(process_id: int) -> bool:
+def _is_in_use(draft: Path, process_id: str, machine: str = MACHINE) -> bool:
+    if machine != MACHINE:
+        return time.time() - draft.stat().st_ctime < _ABANDONED_SECONDS
     try:
-        os.kill(process_id, 0)
+        os.kill(int(process_id), 0)
     except OSError as error:
         return isinstance(error, PermissionError)
     return True

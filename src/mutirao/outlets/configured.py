@@ -30,7 +30,8 @@ def check() -> None:
 async def following(app: App) -> AsyncIterator[None]:
     """For as long as this process is the engine."""
     outlets: list[Outlet] = [*receivers(), *_telemetry(app)]
-    cursors.keep_only(app.home, [outlet.key for outlet in outlets])
+    if app.db.storage.count_engines() == 1:  # another node may have other outlets
+        cursors.keep_only(app.home, [outlet.key for outlet in outlets])
     followers = [Follower(app, outlet) for outlet in outlets]
     for follower in followers:
         follower.start()

@@ -1,13 +1,12 @@
 """How far an outlet has come, kept in the home so that the next engine goes on from there."""
 
-import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from mutirao.store.home import Home
+from mutirao.store.home import Home, write_whole
 
 Memory = dict[str, float]  # whatever an outlet must recall of the events before its cursor
 
@@ -34,12 +33,7 @@ def load(home: Home, key: str) -> Cursor | None:
 
 def save(home: Home, key: str, cursor: Cursor) -> None:
     home.cursors.mkdir(exist_ok=True)
-    draft = _file(home, key).with_suffix(".draft")
-    with draft.open("wb") as file:
-        file.write(_FORMAT.dump_json(cursor))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(_file(home, key))
+    write_whole(_file(home, key), _FORMAT.dump_json(cursor).decode())
 
 
 def keep_only(home: Home, keys: Collection[str]) -> None:

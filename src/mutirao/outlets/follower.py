@@ -15,6 +15,7 @@ from mutirao.outlets.cursors import Cursor, Memory
 from mutirao.service import status
 from mutirao.service.app import App
 from mutirao.store.rows import Project
+from mutirao.store.storage import Outage
 from mutirao.store.tables import events, from_json
 from mutirao.store.transaction import Transaction
 
@@ -60,8 +61,9 @@ class Follower:
 
     def start(self) -> None:
         """Before the engine's first step, which a new outlet must not take for history."""
-        if cursors.load(self._app.home, self.outlet.key) is None:
-            cursors.save(self._app.home, self.outlet.key, Cursor(status.cursors(self._app)))
+        with self._app.db.lock("new-outlet"):
+            if cursors.load(self._app.home, self.outlet.key) is None:
+                cursors.save(self._app.home, self.outlet.key, Cursor(status.cursors(self._app)))
         self.thread.start()
 
     def finish(self) -> None:
@@ -82,9 +84,11 @@ class Follower:
         """Return how long to wait before the next."""
         cause = "It refused, or could not be reached."
         try:
-            # The engine before this one may still be flushing.
-            with self._app.home.lock(f"{self._app.home.cursors.name}/{self.outlet.key}"):
+            # Another node may be at it, or the engine before this one may still be flushing.
+            with self._app.db.lock(f"{self._app.home.cursors.name}/{self.outlet.key}"):
                 pause = self._catch_up()
+        except Outage:  # which is not the receiver's doing
+            return _POLL_SECONDS
         except Exception as error:  # its message could hold the receiver's address
             pause, cause = None, f"{type(error).__name__} at\n{''.join(traceback.format_tb(error.__traceback__))}"
         if pause is not None:

@@ -23,8 +23,9 @@ from mutirao.core.errors import Failed, Origin
 from mutirao.core.text import decode
 from mutirao.repo.git import Git, execute
 from mutirao.repo.mirror import EMPTY_TREE, SUBMODULE, Mirror
-from mutirao.sandbox.backends import kill_leftovers
+from mutirao.sandbox.leftovers import kill_leftovers
 from mutirao.sandbox.sandbox import GIT_OBJECTS, WORKSPACE
+from mutirao.store.home import MACHINE
 
 NEVER_COMMITTED = """node_modules/ .venv/ /venv/ __pycache__/ *.pyc *.egg-info/ .pytest_cache/ .mypy_cache/
     .ruff_cache/ .hypothesis/ .tox/ .nox/ .nyc_output/ .coverage .DS_Store .mutirao-draft""".split()  # noqa: SIM905
@@ -58,7 +59,7 @@ class Setup:
 
 def draft_name() -> str:
     """It names its process, so that an engine can remove it once that has gone."""
-    return f"draft-{os.getpid()}-{secrets.token_hex(4)}"
+    return f"draft-{os.getpid()}@{MACHINE}-{secrets.token_hex(4)}"
 
 
 class Tree:

@@ -1,18 +1,15 @@
-"""Getting a sandbox from whichever back end a project uses, and ending those that a dead process left."""
+"""Getting a sandbox from whichever back end a project uses."""
 
 import os
 import shutil
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 from mutirao.core.egress import Egress
 from mutirao.core.errors import Failed
 from mutirao.core.images import Backend
-from mutirao.sandbox.broker import Broker, Environment, LocalBroker, SandboxId
+from mutirao.sandbox.broker import Broker, Environment, LocalBroker
 from mutirao.sandbox.bubblewrap import BubblewrapSandbox, is_installed
 from mutirao.sandbox.container import ContainerSandbox
-from mutirao.sandbox.jail import kill_sandbox
 from mutirao.sandbox.proxy import Proxy
 from mutirao.sandbox.sandbox import Sandbox, Spec
 from mutirao.store.database import Database
@@ -96,15 +93,3 @@ async def try_out(sandbox: Sandbox, probe: str = "true") -> Trial:
         await sandbox.close()
         shutil.rmtree(folder, ignore_errors=True)
     return Trial(sandbox.limits, tuple(_TOLD[lack] for lack in sandbox.lacks), result.output)
-
-
-async def kill_leftovers(folder: Path) -> None:
-    """End any sandbox that is on this tree, whoever started it."""
-    for runtime in folder.glob("run/*"):
-        home = replace(Home.from_environment(), root=runtime.parents[5]) if (runtime / "claim").exists() else None
-        if home and home.exists:  # a runner has no database, and removes its own as it connects
-            with closing(Database(home)) as db, suppress(Failed):
-                await broker_of(db).stop(SandboxId.of(runtime))
-        else:
-            await kill_sandbox(runtime)
-        shutil.rmtree(runtime, ignore_errors=True)

@@ -6,7 +6,6 @@ sees read-only. So nothing that the host opens can have been replaced from insid
 
 import asyncio
 import os
-import secrets
 import shutil
 import socket
 from contextlib import suppress
@@ -51,7 +50,7 @@ class BubblewrapSandbox(Sandbox):
     def __init__(self, spec: Spec, proxy: Proxy) -> None:
         super().__init__(spec)
         self._proxy = proxy
-        self._runtime = spec.folder / "run" / secrets.token_hex(4)
+        self._runtime = spec.new_runtime()
         self._io = self._runtime / "io"
         self._jail: Jail | None = None
         self._killer: int | None = None

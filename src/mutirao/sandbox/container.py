@@ -70,7 +70,7 @@ limit() {{ for file in $2 $3; do read -r value _ </sys/fs/cgroup/$file && echo "
 class ContainerSandbox(Sandbox):
     def __init__(self, spec: Spec, proxy: Proxy, broker: Broker) -> None:
         super().__init__(spec)
-        self._runtime = spec.folder / "run" / secrets.token_hex(4)
+        self._runtime = spec.new_runtime()
         self._broker, self._id = broker, SandboxId.of(self._runtime)
         self._bridge = Bridge(self._exec, proxy)
         self._held = ExitStack()

@@ -1,6 +1,7 @@
 """A long-lived sandbox, whatever confines it: commands, background processes and files, all through one shell."""
 
 import asyncio
+import secrets
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from shlex import quote
 
 from mutirao.core.states import Resources
 from mutirao.sandbox.output import Output
+from mutirao.store.home import MACHINE
 
 WORKSPACE = "/workspace"
 HOME = "/home/agent"
@@ -30,6 +32,10 @@ class Spec:
     private: tuple[Path, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     resources: Resources = field(default_factory=Resources)
+
+    def new_runtime(self) -> Path:
+        """A folder that stands for one sandbox for as long as it lives, and says on which machine."""
+        return self.folder / "run" / f"{MACHINE}{secrets.token_hex(4)}"
 
 
 class FileError(Exception):

@@ -125,7 +125,7 @@ def _begin(app: App, task_id: str, commit: str | None, ahead: Collection[str]) -
 
 @contextmanager
 def _merging(app: App, project: Project) -> Iterator[None]:
-    with app.home.lock(f"merge-{project.id}", wait=False) as held:
+    with app.db.lock(f"merge-{project.id}", wait=False) as held:
         if not held:
             raise MutiraoError(f"Another merge into {project.name} is under way. Try again when it has ended.")
         try:

@@ -16,6 +16,7 @@ from mutirao.service.app import App
 from mutirao.service.projects import Changes
 from mutirao.service.pull_requests import Follower, Overtaken
 from mutirao.store.rows import Project, Session, Task
+from mutirao.store.storage import Outage
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source
 from mutirao.team.team import Team
@@ -29,10 +30,11 @@ class Poller:
 
     async def serve(self) -> None:
         while True:
-            with self.app.db.read() as tx:
-                every = tx.select(Project)
-            for project in every:
-                await self._poll(project)
+            with suppress(Outage), self.app.db.lock("forges", wait=False) as is_our_turn:
+                with self.app.db.read() as tx:
+                    every = tx.select(Project) if is_our_turn else []
+                for project in every:
+                    await self._poll(project)
             await asyncio.sleep(self.app.home.forge_poll)
 
     async def _poll(self, project: Project) -> None:

@@ -45,7 +45,7 @@ class IdeaView:
 
 def of_ideas(app: App, *, repo: str | None = None, idea_id: str | None = None) -> list[IdeaView]:
     with app.db.read() as tx:
-        projects, live = [find_project(tx, repo)] if repo else tx.select(Project, order="name"), app.home.has_engine()
+        projects, live = [find_project(tx, repo)] if repo else tx.select(Project, order="name"), app.db.has_engine()
         return [
             _view(tx, project, idea, live)
             for project in projects
@@ -57,7 +57,7 @@ def of_ideas(app: App, *, repo: str | None = None, idea_id: str | None = None) -
 def latest(app: App, project: Project) -> IdeaView | None:
     with app.db.read() as tx:
         found = ideas.of_project(tx, project.id)
-        return _view(tx, project, found[-1], app.home.has_engine()) if found else None
+        return _view(tx, project, found[-1], app.db.has_engine()) if found else None
 
 
 def _view(tx: Transaction, project: Project, idea: Idea, live: bool) -> IdeaView:

@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import sqlalchemy as sa
-
 from mutirao.actions.containers import Observation, begin, register_start
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
@@ -22,12 +20,9 @@ from mutirao.service.app import App
 from mutirao.service.containers import image_for
 from mutirao.store import containers
 from mutirao.store.rows import Container, Project, Task
-from mutirao.store.tables import containers as container_table
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team.team import tree_name
-
-_claimed: set[str] = set()  # the projects whose runner is connected, or is being admitted
 
 
 class Busy(MutiraoError):
@@ -45,30 +40,29 @@ def find(app: App, name: str) -> Project:
     return found[0]
 
 
-def forget_all(app: App) -> None:
-    """As the server starts: none is connected, whatever a crash left registered."""
-    with app.db.write() as tx:
-        tx.execute(sa.update(container_table).where(container_table.c.runner.is_not(None)).values(reachable=False))
-
-
 @asynccontextmanager
 async def admitted(app: App, project: Project, name: str, connection: link.Link) -> AsyncIterator[Greeting]:
-    if project.id in _claimed:
-        raise Busy("Another runner is connected to this project.")
-    _claimed.add(project.id)
-    try:
-        greeting = await _greet(app, project, name, connection)
-        with app.write() as tx:
-            _register(tx, app, project, name, greeting)
-        link.connected[project.id] = connection
-        yield greeting
-    finally:
-        _claimed.discard(project.id)
-        if link.connected.pop(project.id, None):
-            with app.db.write() as tx:
-                if (container := tx.get(Container, project.id)).runner:
-                    tx.update(container, reachable=False)
-                tx.emit(Source(project.id, app.person), ev.RunnerDisconnected(name))
+    with app.db.lock(f"runner-{project.id}", wait=False) as held:
+        if not held:
+            raise Busy("Another runner is connected to this project.")
+        try:
+            greeting = await _greet(app, project, name, connection)
+            with app.write() as tx:
+                _register(tx, app, project, name, greeting)
+            link.connected[project.id] = connection
+            yield greeting
+        finally:
+            if link.connected.pop(project.id, None):
+                with app.db.write() as tx:
+                    if (container := tx.get(Container, project.id)).runner and container.node == app.db.node:
+                        tx.update(container, reachable=False, node=None)
+                    tx.emit(Source(project.id, app.person), ev.RunnerDisconnected(name))
+
+
+def is_registered_here(app: App, project: Project) -> bool:
+    """A database's restart frees the lock, after which the runner counts as gone."""
+    with app.db.read() as tx:
+        return tx.get(Container, project.id).node == app.db.node
 
 
 async def _greet(app: App, project: Project, name: str, connection: link.Link) -> Greeting:
@@ -104,7 +98,7 @@ def _register(tx: Transaction, app: App, project: Project, name: str, greeting: 
     container, _ = begin(tx, source, Environment(greeting.backend, greeting.image))
     if container.runner not in (None, name):
         containers.forget_results(tx, project.id)
-    tx.update(container, runner=name, reachable=True)
+    tx.update(container, runner=name, node=app.db.node, reachable=True)
     tx.emit(source, ev.RunnerConnected(name))
     if container.state == "provisioning":
         app.perform(tx, project.id, Action("container_start_via_runner", project.name))

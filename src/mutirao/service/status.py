@@ -62,7 +62,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
         asked = {approval.task_id: approval for approval in tx.select(Approval, runs.IS_PENDING, theirs)}
         unfinished = [task.id for task in chosen if task.run_id and task.state in (*WORKING, "blocked")]
         detailed = set(unfinished[-MAX_JOURNALS:] if journals else [])
-        needs, live = dependencies.unmerged(tx, *where), app.home.has_engine()
+        needs, live = dependencies.unmerged(tx, *where), app.db.has_engine()
         holdups: dict[str, tuple[str | None, str, Approval | None]] = {}
 
         views = []

@@ -73,7 +73,7 @@ def _halt(tx: Transaction, app: App, task: Task) -> None:
 
 def refuse_during_merge(tx: Transaction, app: App, task: Task) -> None:
     if any(run.task_id == task.id for run in merging.in_progress(tx, task.project_id)):
-        with app.home.lock(f"merge-{task.project_id}", wait=False) as abandoned:
+        with app.db.lock(f"merge-{task.project_id}", wait=False) as abandoned:
             if not abandoned:
                 raise MutiraoError(f"{task.id} is being merged. Interrupt that command first, or let it end.")
 

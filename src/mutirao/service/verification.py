@@ -24,8 +24,9 @@ from mutirao.store.transaction import Transaction
 async def verify(app: App) -> list[Diagnosis]:
     app.require_projects()
     with app.db.read() as tx:  # one snapshot, so a live engine cannot cause a false alarm
-        damage = [str(line) for line in tx.execute(sa.text("PRAGMA integrity_check")).scalars() if line != "ok"]
-        found = [_diagnosis("database", damage, "its pages and indexes are intact")]
+        damage = app.db.storage.damage(tx)
+        checked = "its indexes are valid" if app.db.storage.is_shared else "its pages and indexes are intact"
+        found = [_diagnosis("database", damage, checked)]
         projects = [] if damage else tx.select(Project, order="name")
         problems = {project.id: list(_disagreements(tx, project)) for project in projects}
         commits = {project.id: _commits(tx, project) for project in projects}

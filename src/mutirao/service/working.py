@@ -6,9 +6,11 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import partial
 
 from mutirao.engine import readiness
+from mutirao.engine.embedded import Embedded
 from mutirao.engine.engine import POLL_SECONDS, Engine
 from mutirao.engine.readiness import Focus as Focus
 from mutirao.service.app import App
+from mutirao.store.storage import Outage
 from mutirao.team.team import Team
 
 _REFRESH_SECONDS = 0.1
@@ -28,32 +30,60 @@ async def work(app: App, team: Team, watch: Watcher, focus: Focus, companion: Co
     """Return once the work in focus has settled. An engine first finishes what it is doing for others."""
     settled = partial(is_settled, app, focus)
     while True:
-        async with _turn_as_engine(app, companion) as held:
-            if held:
-                await _lead(Engine(team), watch, settled)
+        with suppress(Outage):
+            async with _turn_as_engine(app, team, companion, only_if_alone=True) as engine:
+                if engine:
+                    await _lead(engine, watch, settled)
+                    return
+            done = settled()
+            if not await watch() and done:
                 return
-        done = settled()
-        if not await watch() and done:
-            return
         await asyncio.sleep(_REFRESH_SECONDS)
 
 
 async def serve(app: App, team: Team, companion: Companion) -> None:
-    """Be the engine until cancelled, as soon as no other command is."""
+    """Be an engine until cancelled: on SQLite, as soon as no other command is."""
     while True:
-        async with _turn_as_engine(app, companion) as held:
-            if held:
-                await Engine(team).serve()
+        with suppress(Outage):
+            async with _turn_as_engine(app, team, companion, only_if_alone=False) as engine:
+                if engine:
+                    await _serve_and_drain(engine)
         await asyncio.sleep(_REFRESH_SECONDS)
 
 
+async def _serve_and_drain(engine: Engine) -> None:
+    serving = asyncio.create_task(engine.serve())
+    try:
+        await asyncio.shield(serving)
+    except asyncio.CancelledError:
+        await engine.drain()
+        serving.cancel()
+        await asyncio.gather(serving, return_exceptions=True)
+        raise
+
+
 @asynccontextmanager
-async def _turn_as_engine(app: App, companion: Companion) -> AsyncIterator[bool]:
+async def _turn_as_engine(
+    app: App, team: Team, companion: Companion, *, only_if_alone: bool
+) -> AsyncIterator[Engine | None]:
+    team.tell = app.tell
     async with AsyncExitStack() as after_the_lock:
-        with app.home.lock("engine", wait=False) as held:
-            if held:
-                await after_the_lock.enter_async_context(companion(app))
-            yield held
+        with app.db.storage.attend(lambda news: engine.hear(news), only_if_alone) as attends:
+            if not attends:
+                yield None
+                return
+            engine = _engine_for(team)
+            app.db.check_revision()  # it may have been upgraded while this process waited
+            await after_the_lock.enter_async_context(companion(app))
+            yield engine
+
+
+def _engine_for(team: Team) -> Engine:
+    if not team.db.storage.is_shared:
+        return Embedded(team)
+    from mutirao.engine.node import Node
+
+    return Node(team)
 
 
 async def _lead(engine: Engine, watch: Watcher, settled: Callable[[], bool]) -> None:
@@ -61,9 +91,10 @@ async def _lead(engine: Engine, watch: Watcher, settled: Callable[[], bool]) -> 
         await engine.ticked.wait()
         while True:
             engine.ticked.clear()
-            done = engine.is_idle and settled()
-            if not await watch() and done:
-                return
+            with suppress(Outage):  # the engine meets it too
+                done = engine.is_idle and settled()
+                if not await watch() and done:
+                    return
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REFRESH_SECONDS if engine.live else POLL_SECONDS * 2):
                     await engine.ticked.wait()

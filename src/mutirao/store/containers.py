@@ -8,6 +8,7 @@ from mutirao.core import events as ev
 from mutirao.core.errors import Failure
 from mutirao.core.states import FINISHED, ContainerState, check_container_move
 from mutirao.store import runs
+from mutirao.store.database import Database
 from mutirao.store.rows import Base, Container, RunRow, Task
 from mutirao.store.tables import baselines, bases, containers, passed_trees, tasks
 from mutirao.store.tables import runs as run_table
@@ -65,3 +66,14 @@ def forget_results(tx: Transaction, project_id: str) -> None:
     for task in {task.base_id: task for task in open_tasks}.values():
         if not (base := tx.get(Base, task.base_id)).ready:
             runs.prepare(tx, base, task.session_id)
+
+
+def forget_absent_runners(db: Database) -> None:
+    """The server that has a runner holds its lock, so these are gone, whatever a crash left registered."""
+    with db.read() as tx:
+        registered = tx.select(Container, containers.c.runner.is_not(None), containers.c.reachable)
+    for container in registered:
+        with db.lock(f"runner-{container.project_id}", wait=False) as is_absent:
+            if is_absent:
+                with db.write() as tx:
+                    tx.update(container, reachable=False, node=None)

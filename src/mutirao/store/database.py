@@ -1,100 +1,142 @@
 """Opening the database, keeping its schema current, and handing out transactions."""
 
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
 from mutirao.core.errors import MutiraoError, UsageError
+from mutirao.store import pairing
 from mutirao.store.home import Home
+from mutirao.store.rows import new_id
+from mutirao.store.sqlite import Sqlite
+from mutirao.store.storage import Outage, Storage
 from mutirao.store.transaction import Transaction
 
 SCHEMA_REVISION = "0001"  # known here so that an ordinary start need not load Alembic
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-class StorageError(MutiraoError):
-    """The database refused a read or a write, so nothing more can be recorded."""
-
-
 class Database:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, *, moving: bool = False) -> None:
+        """While data is `moving`, a database and a home need not belong together."""
         self.home = home
-        self.on_wake: Callable[[], object] = home.nudge
+        self.node = new_id()  # names this process to the others
+        self.draining = False
         self.on_events: Callable[[], object] = lambda: None
-        url = home.database_url or sa.URL.create("sqlite", database=str(home.database))
-        if not str(url).startswith("sqlite:///"):
-            raise UsageError("MUTIRAO_DATABASE_URL must be a sqlite:/// URL; no other database is supported yet.")
+        self.storage = _storage(home, self.node)
+        self.engine = self.storage.engine
+        if not (moving or self.storage.is_shared) and home.mark.exists():
+            raise UsageError(f"The data of {home.root} is in PostgreSQL. Set MUTIRAO_DATABASE_URL.")
         try:
             home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"Cannot use {home.root} as the home: {error.strerror}. Set MUTIRAO_HOME.") from None
-        self.engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
-        sa.event.listen(self.engine, "connect", _configure_sqlite)
-        with home.lock("schema"):
+        with self.lock("schema"):
             self._migrate()
+            if self.storage.is_shared and not moving:
+                self._check_home()
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        with self._begin("BEGIN") as connection:
-            yield Transaction(connection)
+        with self._begin(self.storage.begin_read) as connection:
+            yield (tx := Transaction(connection))
+            tx.driver.commit()  # a rollback would make psycopg forget its prepared statements
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """Never await inside one: the write lock is held from the start, so what it reads stays true."""
-        with self._begin("BEGIN IMMEDIATE") as connection:
+    def write(self, project_id: str | None = None) -> Iterator[Transaction]:
+        """Never await inside one: the write lock is held from the start, so what it reads stays true.
+
+        One that names a project may read and write that project alone.
+        """
+        with self._begin(self.storage.begin_write(project_id)) as connection:
             yield (tx := Transaction(connection))
             tx.append_events()
-            connection.commit()
-        if tx.wakes:
-            self.on_wake()
+            self.storage.before_commit(tx)
+            self._commit(tx)
+        if tx.wakes or tx.readied:
+            self.storage.ring()
         if tx.emitted:
             self.on_events()
 
-    def copy_to(self, file: Path) -> None:
-        with self._begin("SELECT 1") as connection:  # VACUUM cannot run inside a transaction
-            connection.exec_driver_sql("VACUUM INTO ?", (str(file),))
+    def _commit(self, tx: Transaction) -> None:
+        tx.driver.commit()
+
+    def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
+        """For work that spans transactions. Yield whether it is held."""
+        return self.storage.lock(name, wait)
+
+    def has_engine(self) -> bool:
+        return self.storage.count_engines() > 0
 
     def close(self) -> None:
         self.engine.dispose()
 
     @contextmanager
     def _begin(self, statement: str) -> Iterator[sa.Connection]:
+        driver = self.engine.dialect.loaded_dbapi
         try:
             with self.engine.connect() as connection:
-                connection.connection.cursor().execute(statement)
-                yield connection
-        except (sa.exc.IntegrityError, sa.exc.ProgrammingError):
-            raise  # these are bugs, not the disk's doing
-        except (sa.exc.DatabaseError, self.engine.dialect.loaded_dbapi.DatabaseError) as error:
+                try:
+                    connection.connection.cursor().execute(statement)
+                    yield connection
+                except (sa.exc.DBAPIError, driver.Error) as error:
+                    if isinstance(self.storage.explain(getattr(error, "orig", error)), Outage):
+                        connection.invalidate()
+                        self.engine.dispose()  # the idle connections have most likely ended too
+                    raise
+        except (sa.exc.DBAPIError, driver.Error) as error:
             cause = getattr(error, "orig", error)
-            raise StorageError(
-                f"The database in {self.home.root} cannot be used: {cause}. "
-                "Mend that (free some space, say), then run `mutirao work`."
-            ) from error
+            if isinstance(cause, driver.IntegrityError):
+                raise  # a bug, and not the database's doing
+            raise self.storage.explain(cause) from error
 
-    def _migrate(self) -> None:
-        with self._begin("BEGIN") as connection:
-            revision = None
+    def check_revision(self) -> str | None:
+        revision: str | None = None
+        with self._begin(self.storage.begin_read) as connection:
             if sa.inspect(connection).has_table("alembic_version"):
                 revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-        if revision == SCHEMA_REVISION:
-            return
         if revision and revision > SCHEMA_REVISION:
-            raise MutiraoError(f"{self.home.root} was written by a newer Mutirão. Upgrade to open it.")
+            raise MutiraoError(f"{self.storage.name} was written by a newer Mutirão. Upgrade to open it.")
+        return revision
+
+    def _migrate(self) -> None:
+        if (revision := self.check_revision()) == SCHEMA_REVISION:
+            return
+        if self.has_engine():
+            raise MutiraoError("An older Mutirão is at work on this database. Stop it, so that this one can upgrade.")
 
         from alembic import command, config
 
-        with self._begin("BEGIN IMMEDIATE") as connection:
+        with self._begin("BEGIN" if self.storage.is_shared else "BEGIN IMMEDIATE") as connection:
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             connection.begin()
             command.upgrade(settings, "head")
-            connection.commit()
+            tx = Transaction(connection)
+            if revision is None:
+                self.storage.furnish(tx)
+            self._commit(tx)
+
+    def _check_home(self) -> None:
+        with self.read() as tx:
+            if pairing.is_paired(tx):
+                return pairing.check(tx, self.home)
+        with self.write() as tx:
+            return pairing.pair(tx, self.home)
 
 
-def _configure_sqlite(connection: Any, _: object) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
-        connection.execute(f"PRAGMA {pragma}")
+def _storage(home: Home, node: str) -> Storage:
+    if not home.database_url or home.database_url.startswith("sqlite:///"):
+        return Sqlite(home)
+    if not re.match(r"postgres(ql)?(\+psycopg)?://", home.database_url):
+        raise UsageError("MUTIRAO_DATABASE_URL must start with postgresql:// or sqlite:///.")
+    try:
+        from mutirao.store.postgres import Postgres
+    except ModuleNotFoundError:
+        raise UsageError(
+            "PostgreSQL needs the `postgres` extra. Install Mutirão again as `mutirao[postgres]`."
+        ) from None
+    return Postgres(home, node)

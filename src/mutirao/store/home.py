@@ -2,9 +2,10 @@
 
 import fcntl
 import os
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Self, get_args
@@ -12,12 +13,15 @@ from typing import Self, get_args
 from mutirao.core.errors import UsageError
 from mutirao.core.images import Backend
 from mutirao.core.permissions import MAX_BYTES, Permissions
+from mutirao.core.text import fingerprint
+
+MACHINE = fingerprint(socket.gethostname())[:6]  # tells this machine's sandboxes and drafts from another node's
 
 
 @dataclass(frozen=True, kw_only=True)
 class Home:
     root: Path
-    database_url: str | None = None
+    database_url: str | None = field(default=None, repr=False)
     model_timeout: float = 600  # seconds of silence from a provider
     context_window: int | None = None  # tokens, for models whose window the provider library does not know
     auto_resumes: int = 1
@@ -25,6 +29,9 @@ class Home:
     sandbox: Backend | None = None  # for projects that have none yet
     pull_timeout: float = 600
     forge_poll: float = 30
+    concurrency: int = 32  # the runs that one node of several takes at once
+    node_timeout: float = 10  # seconds without a heartbeat, after which a node's runs are taken over
+    drain_timeout: float = 25
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -35,7 +42,7 @@ class Home:
             root = user_data_dir("mutirao")
         return cls(
             root=absolute(root, "MUTIRAO_HOME"),
-            database_url=os.environ.get("MUTIRAO_DATABASE_URL") or None,
+            database_url=os.environ.get("MUTIRAO_DATABASE_URL", "").strip() or None,
             model_timeout=_number("MUTIRAO_MODEL_TIMEOUT", 600),
             context_window=_number("MUTIRAO_CONTEXT_WINDOW", 0) or None,
             auto_resumes=_number("MUTIRAO_AUTO_RESUMES", 1),
@@ -43,6 +50,9 @@ class Home:
             sandbox=_backend("MUTIRAO_SANDBOX"),
             forge_poll=max(1, _number("MUTIRAO_FORGE_POLL", 30)),
             pull_timeout=_number("MUTIRAO_PULL_TIMEOUT", 600),
+            concurrency=max(1, _number("MUTIRAO_CONCURRENCY", 32)),
+            node_timeout=max(1, _number("MUTIRAO_NODE_TIMEOUT", 10)),
+            drain_timeout=_number("MUTIRAO_DRAIN_TIMEOUT", 25),
         )
 
     @property
@@ -51,15 +61,16 @@ class Home:
 
     @property
     def exists(self) -> bool:
-        return bool(self.database_url) or self.database.exists()
+        return bool(self.database_url) or self.database.exists() or self.mark.exists()
 
     @property
     def log(self) -> Path:
         return self.root / "engine.log"
 
     @property
-    def doorbell(self) -> Path:
-        return self.root / "engine.wake"
+    def mark(self) -> Path:
+        """It pairs the home with a PostgreSQL database."""
+        return self.root / "database.mark"
 
     @property
     def cursors(self) -> Path:
@@ -72,23 +83,6 @@ class Home:
     def vault_key(self) -> Path:
         return self.root / "vault.key"
 
-    def nudge(self) -> bool:
-        """Tell the engine to look for work, and return whether there is one. A lost nudge costs only time."""
-        return self._ring(b".")
-
-    def has_engine(self) -> bool:
-        return self._ring(b"")
-
-    def _ring(self, sound: bytes) -> bool:
-        try:
-            bell = os.open(self.doorbell, os.O_WRONLY | os.O_NONBLOCK)
-        except OSError:
-            return False
-        with suppress(OSError):
-            os.write(bell, sound)
-        os.close(bell)
-        return True
-
     @contextmanager
     def lock(self, name: str, *, wait: bool = True) -> Iterator[bool]:
         """Yield whether the lock is held. The kernel frees it when the process dies."""
@@ -99,6 +93,16 @@ class Home:
             except BlockingIOError:
                 held = False
             yield held
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader, or a crash, finds the old text or the new."""
+    draft = path.with_suffix(".draft")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 def absolute(path: str, what: str) -> Path:
@@ -151,12 +155,7 @@ class ProjectFolder:
 
     def save_permissions(self, permissions: Permissions) -> None:
         self.root.mkdir(parents=True, exist_ok=True)
-        draft = self.permissions_file.with_suffix(".draft")
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(permissions.to_json())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.permissions_file)
+        write_whole(self.permissions_file, permissions.to_json())
 
 
 _parse_permissions = lru_cache(maxsize=16)(Permissions.parse)

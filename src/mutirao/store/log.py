@@ -6,10 +6,14 @@ from typing import Any, TypeVar, cast
 import sqlalchemy as sa
 
 from mutirao.core.events import KINDS, Event, Record
+from mutirao.store.prepared import Prepared
 from mutirao.store.tables import events, from_json, runs
 from mutirao.store.transaction import Transaction
 
 E = TypeVar("E", bound=Event)
+_OF_RUN = Prepared(
+    sa.select(events.c.type, events.c.payload).where(events.c.run_id == sa.bindparam("run")).order_by(events.c.seq)
+)
 
 
 def _event(row: sa.Row[*tuple[Any, ...]]) -> Any:
@@ -17,8 +21,7 @@ def _event(row: sa.Row[*tuple[Any, ...]]) -> Any:
 
 
 def of_run(tx: Transaction, run_id: str) -> list[Event]:
-    query = sa.select(events.c.type, events.c.payload).where(events.c.run_id == run_id).order_by(events.c.seq)
-    return [_event(row) for row in tx.execute(query)]
+    return [_event(row) for row in tx.query(_OF_RUN, {"run": run_id})]
 
 
 def of_task(tx: Transaction, task_id: str, kind: type[E]) -> list[E]:

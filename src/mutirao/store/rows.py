@@ -90,6 +90,7 @@ class Container(Row, table=tables.containers):
     backend: Backend
     image: str = ""
     runner: str | None = None  # the one that holds its trees
+    node: str | None = None  # the process that the runner is connected to
     reachable: bool = True  # False while that runner is away
     resources: Resources = field(default_factory=Resources)
 
@@ -189,6 +190,7 @@ class RunRow(Row, table=tables.runs):
     failure: Failure | None = None  # a lead's; that of a task's run is on the task
     wake_at: float | None = None
     generation: int = 0
+    node: str | None = None  # the process that runs it, or that may still have its sandbox
     auto_resumes: int = 0
     active_at: float = field(default_factory=time.time)
     created_at: float = field(default_factory=time.time)
@@ -197,6 +199,11 @@ class RunRow(Row, table=tables.runs):
     def handle(self) -> str:
         """What a person calls this work, and what its budget and messages go by: its task, or its lead."""
         return self.task_id or self.parent_id or self.id
+
+    @property
+    def may_linger(self) -> bool:
+        """Whether it is likely to want its sandbox again soon."""
+        return self.state in ("ready", "running") or self.waiting_for in ("approval", "timer")
 
 
 class Approval(Row, table=tables.approvals):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -12,16 +13,23 @@ from mutirao.core.journal import Journal
 from mutirao.core.states import RunState, Wait
 from mutirao.store import log
 from mutirao.store.database import Database
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Approval, Base, Project, RunRow, Session, Task
 from mutirao.store.tables import approvals, runs, tasks
 from mutirao.store.transaction import Source, Transaction
 
 # A literal, because SQLite uses a partial index only where it can see the value.
 IS_PENDING = approvals.c.state == sa.literal_column("'pending'")
-_FENCE = (
+_FENCE = Prepared(
     sa.update(runs)
     .where(runs.c.id == sa.bindparam("run"), runs.c.generation == sa.bindparam("owner"))
     .values(active_at=sa.bindparam("now"))
+)
+_PENDING_OF = Prepared(sa.select(approvals).where(approvals.c.run_id == sa.bindparam("run"), IS_PENDING))
+_SHOW = Prepared(
+    sa.update(tasks)
+    .where(tasks.c.id == sa.bindparam("task"))
+    .values(run_id=sa.bindparam("run"), waiting_for=sa.bindparam("why"), waiting_note=sa.bindparam("note"))
 )
 
 
@@ -48,8 +56,8 @@ class Run:
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self.db.write() as tx:
-            if not tx.execute(_FENCE, {"run": self.id, "owner": self.row.generation, "now": time.time()}).rowcount:
+        with self.db.write(self.row.project_id) as tx:
+            if not touch(tx, self.row):
                 raise Fenced
             yield tx
         for source, event in tx.emitted:
@@ -60,9 +68,21 @@ class Run:
         with self.transaction() as tx:
             tx.emit(self.source, *events)
 
+    def yield_to_drain(self) -> None:
+        """Between two steps, where another node can go on with nothing lost or paid for twice."""
+        if self.db.draining:
+            with self.transaction() as tx:
+                move(tx, self.row, "ready", node=None)
+            raise Suspended
+
     def task(self, tx: Transaction) -> Task:
         assert self.row.task_id
         return tx.get(Task, self.row.task_id)
+
+
+def touch(tx: Transaction, run: RunRow) -> bool:
+    """Note its activity, and return whether it is still in that generation."""
+    return bool(tx.change(_FENCE, {"run": run.id, "owner": run.generation, "now": time.time()}))
 
 
 def move(
@@ -72,18 +92,38 @@ def move(
     waiting_for: Wait | None = None,
     wake_at: float | None = None,
     note: str = "",
+    **more: str | None,
 ) -> RunRow:
     """Every move raises the generation, which ends the previous owner's right to write."""
-    tx.wakes = True
-    generation = tx.get(RunRow, run.id).generation + 1
+    before = tx.get(RunRow, run.id)
     wait = {"waiting_for": waiting_for, "wake_at": wake_at, "waiting_note": note, "failure": None}
-    return tx.update(run, state=state, generation=generation, active_at=time.time(), **wait)
+    node = before.node if replace(before, state=state, waiting_for=waiting_for).may_linger else None
+    changes = {"state": state, "generation": before.generation + 1, "active_at": time.time(), "node": node}
+    after = tx.update(before, **changes | wait | more)
+    if before.node and (before.state == "running" or before.node != after.node):
+        tx.dispossessed.add(before.node)
+    tx.wakes |= before.state == "running"  # its lane is free
+    _announce(tx, after)
+    return after
+
+
+def seize(tx: Transaction, run: RunRow, node: str) -> RunRow:
+    """Fence out a silent owner, leaving the time of its last activity for recovery to judge."""
+    tx.dispossessed.update(filter(None, [run.node]))
+    return tx.update(run, generation=run.generation + 1, node=node)
+
+
+def _announce(tx: Transaction, run: RunRow) -> None:
+    tx.readied.pop(run.id, None)
+    if run.state == "ready":
+        tx.readied[run.id] = run
+    elif run.state != "running":
+        tx.wakes = True
 
 
 def create(tx: Transaction, run: RunRow) -> RunRow:
     """A new run of a task is the one that has it."""
-    tx.wakes = True
-    tx.insert(run)
+    _announce(tx, tx.insert(run))
     _show(tx, run, None, "")
     return run
 
@@ -122,7 +162,7 @@ def withdraw(tx: Transaction, run: RunRow) -> None:
 
 
 def pending_approval(tx: Transaction, run_id: str) -> Approval | None:
-    return next(iter(tx.select(Approval, approvals.c.run_id == run_id, IS_PENDING)), None)
+    return next((Approval(**row._asdict()) for row in tx.query(_PENDING_OF, {"run": run_id})), None)
 
 
 def unfinished(tx: Transaction, task_id: str) -> list[RunRow]:
@@ -138,8 +178,7 @@ def preparation(tx: Transaction, base_id: str) -> RunRow | None:
 
 def _show(tx: Transaction, run: RunRow, why: Wait | None, note: str) -> None:
     if run.task_id:
-        showing = sa.update(tasks).where(tasks.c.id == run.task_id)
-        tx.execute(showing.values(run_id=run.id, waiting_for=why, waiting_note=note))
+        tx.change(_SHOW, {"task": run.task_id, "run": run.id, "why": why, "note": note})
 
 
 def prepare(tx: Transaction, base: Base, session_id: str) -> None:

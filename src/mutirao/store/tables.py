@@ -27,6 +27,10 @@ def from_json(kind: Any, text: str) -> Any:
     return _adapter(kind).validate_json(text)
 
 
+def to_stored(value: Any) -> str | None:
+    return None if value is None else to_json(value).decode()
+
+
 class Stored(sa.TypeDecorator[Any]):
     """A typed value kept as JSON text, which both databases store byte for byte."""
 
@@ -38,7 +42,7 @@ class Stored(sa.TypeDecorator[Any]):
         self.kind = kind
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else to_json(value).decode()
+        return to_stored(value)
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return None if value is None else from_json(self.kind, value)
@@ -108,6 +112,7 @@ containers = Table(
     _required("backend", Text),
     _required("image", Text),
     Column("runner", Text),
+    Column("node", Text),
     _required("reachable", Boolean),
     _required("resources", Stored(Resources)),
 )
@@ -207,6 +212,7 @@ runs = Table(
     Column("failure", Stored(Failure)),
     Column("wake_at", Double),
     _required("generation", Integer),
+    Column("node", Text),
     _required("auto_resumes", Integer),
     _required("active_at", Double),
     _required("created_at", Double),
@@ -271,7 +277,7 @@ ideas = Table(
     _required("new_branches", Stored(tuple[str, ...])),
     _required("said", Stored(tuple[str, ...])),
     _required("consents", Stored(dict[str, Consent])),
-    Column("max_steps", Integer),
+    Column("max_steps", BigInteger),
     Column("holder", Text),
     _required("state", Text),
     _required("created_at", Double),
@@ -304,7 +310,7 @@ budgets = Table(
     _required("cached_tokens", BigInteger),
     Column("max_usd", Double),
     Column("max_tokens", BigInteger),
-    Column("max_steps", Integer),
+    Column("max_steps", BigInteger),
 )
 
 developers = Table(

@@ -10,17 +10,18 @@ from pydantic_core import to_json
 
 from mutirao.core.events import Event
 from mutirao.store import tables
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Row, RunRow, Task
 
 R = TypeVar("R", bound=Row)
 
-_RESERVE_SEQ = (
+_RESERVE_SEQ = Prepared(
     sa.update(tables.projects)
     .where(tables.projects.c.id == sa.bindparam("project"))
     .values(last_seq=tables.projects.c.last_seq + sa.bindparam("count"))
     .returning(tables.projects.c.last_seq)
 )
-_APPEND = sa.insert(tables.events)
+_EVENTS_AT_ONCE = 6  # psycopg remembers a statement of up to 50 parameters
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,32 @@ class Source:
 
 class Transaction:
     def __init__(self, connection: sa.Connection) -> None:
-        self.execute = connection.execute
+        self.execute, self._dialect = connection.execute, connection.dialect
+        self.driver: Any = connection.connection.driver_connection
         self.emitted: list[tuple[Source, Event]] = []
-        self.wakes = False  # something may now be able to run
+        self.readied: dict[str, RunRow] = {}  # the runs that it leaves ready, by id
+        self.dispossessed: set[str] = set()  # the nodes from which it takes a run
+        self.wakes = False  # other work may now be able to start
+
+    def query(self, statement: Prepared, parameters: dict[str, Any]) -> list[Any]:
+        compiled = statement.on(self._dialect)
+        return list(map(compiled.read, self.driver.execute(compiled.sql, compiled.parameters(parameters)).fetchall()))
+
+    def change(self, statement: Prepared, parameters: dict[str, Any]) -> int:
+        """Return how many rows it changed."""
+        compiled = statement.on(self._dialect)
+        return int(self.driver.execute(compiled.sql, compiled.parameters(parameters)).rowcount)
 
     def emit(self, source: Source, *events: Event) -> None:
         self.emitted += [(source, event) for event in events]
 
+    def wake_nobody(self) -> None:
+        """For an engine that has itself seen to everything that can start."""
+        self.wakes, self.readied = False, {}
+
     def find(self, kind: type[R], *key: str) -> R | None:
-        row = self.execute(_by_key(kind.table), {f"key{index}": part for index, part in enumerate(key)}).first()
-        return kind(**row._asdict()) if row else None
+        rows = self.query(_finding(kind.table), {f"key{index}": part for index, part in enumerate(key)})
+        return kind(**rows[0]._asdict()) if rows else None
 
     def get(self, kind: type[R], *key: str) -> R:
         row = self.find(kind, *key)
@@ -78,7 +95,7 @@ class Transaction:
         return [kind(**row._asdict()) for row in self.execute(query)]
 
     def insert(self, row: R) -> R:
-        self.execute(sa.insert(row.table), vars(row))
+        self.change(_inserting(row.table), vars(row))
         return row
 
     def put(self, row: R) -> R:
@@ -90,7 +107,8 @@ class Transaction:
         return self.execute(sa.select(sa.func.count()).where(*where)).scalar_one()
 
     def update(self, row: R, **changes: Any) -> R:
-        self.execute(sa.update(row.table).where(*_identity(row)), changes)
+        key = {f"key{index}": getattr(row, column.name) for index, column in enumerate(row.table.primary_key)}
+        self.change(_updating(row.table, *changes), changes | key)
         return type(row)(**vars(row) | changes)
 
     def delete(self, row: Row) -> None:
@@ -101,18 +119,45 @@ class Transaction:
         now = time.time()
         for project in sorted({source.project_id for source, _ in self.emitted}):
             batch = [(source, event) for source, event in self.emitted if source.project_id == project]
-            last = self.execute(_RESERVE_SEQ, {"project": project, "count": len(batch)}).scalar_one()
-            rows = [
-                {**vars(source), "seq": seq, "type": event.type, "payload": to_json(event).decode(), "at": now}
-                for seq, (source, event) in enumerate(batch, last - len(batch) + 1)
-            ]
-            self.execute(_APPEND, rows)
+            before = self.query(_RESERVE_SEQ, {"project": project, "count": len(batch)})[0].last_seq - len(batch)
+            for start in range(0, len(batch), _EVENTS_AT_ONCE):
+                values: dict[str, Any] = {}
+                for number, (source, event) in enumerate(part := batch[start : start + _EVENTS_AT_ONCE]):
+                    seq, payload = before + start + number + 1, to_json(event).decode()
+                    row = project, seq, event.type, source.actor, source.task_id, source.run_id, payload, now
+                    values.update(zip(_event_parameters(number), row, strict=True))
+                self.change(_appending(len(part)), values)
+
+
+def _by_key(table: sa.Table) -> list[sa.ColumnElement[bool]]:
+    return [column == sa.bindparam(f"key{index}") for index, column in enumerate(table.primary_key)]
 
 
 @cache
-def _by_key(table: sa.Table) -> sa.Select[Any]:
-    keys = (column == sa.bindparam(f"key{index}") for index, column in enumerate(table.primary_key))
-    return sa.select(table).where(*keys)
+def _finding(table: sa.Table) -> Prepared:
+    return Prepared(sa.select(table).where(*_by_key(table)))
+
+
+@cache
+def _inserting(table: sa.Table) -> Prepared:
+    return Prepared(sa.insert(table))
+
+
+@cache
+def _updating(table: sa.Table, *columns: str) -> Prepared:
+    values = {name: sa.bindparam(name, type_=table.c[name].type) for name in columns}
+    return Prepared(sa.update(table).where(*_by_key(table)).values(values))
+
+
+@cache
+def _event_parameters(number: int) -> list[str]:
+    return [f"{column.name}{number}" for column in tables.events.c]
+
+
+@cache
+def _appending(count: int) -> Prepared:
+    rows: list[tuple[Any, ...]] = [tuple(map(sa.bindparam, _event_parameters(number))) for number in range(count)]
+    return Prepared(sa.insert(tables.events).values(rows))
 
 
 def _identity(row: Row) -> list[sa.ColumnElement[bool]]:

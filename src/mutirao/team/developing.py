@@ -25,11 +25,11 @@ async def play(team: Team, workspace: Workspace) -> Finished:
     model = team.models.get(run.session.models.of(run.row.role))
     if not model.name.startswith(SCRIPTED):  # a demo starts none of the owner's servers
         await offer(team.mcp_servers, run, model)
-    agent = team.playing[run.id] = Agent(ROLES[run.row.role], model, workspace, team.mcp_servers)
+    agent = team.drafts.playing[run.id] = Agent(ROLES[run.row.role], model, workspace, team.mcp_servers)
     try:
         outcome = await advance(agent)
     finally:
-        del team.playing[run.id]
+        del team.drafts.playing[run.id]
     if isinstance(outcome, Failure):
         raise Failed(**vars(outcome))
     return outcome
@@ -64,7 +64,7 @@ async def preserve(run: Run) -> None:
     """Keep a developer's files as a commit in the mirror. It has not been scanned, so it is not published."""
     if run.row.role != names.DEVELOPER:
         return
-    with run.db.read() as tx:
+    with run.transaction() as tx:  # an owner that was fenced out must not touch the tree
         task = run.task(tx)
     tree = developer_tree(run, task)
     in_the_gates = task.evidence is not None and task.run_id != run.id

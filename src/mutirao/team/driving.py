@@ -9,9 +9,9 @@ from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.errors import Failed, Failure, RunnerAway, UsageError
 from mutirao.store import runs
-from mutirao.store.database import StorageError
-from mutirao.store.rows import RunRow
+from mutirao.store.rows import Container, RunRow
 from mutirao.store.runs import Fenced, Run, Suspended
+from mutirao.store.storage import StorageError
 from mutirao.team import bases, developing, gates, lifecycle, reviewing
 from mutirao.team.leads import branches, turns, workflows
 from mutirao.team.team import Team
@@ -65,7 +65,9 @@ async def _wait_for_runner(team: Team, run: Run, failure: Failure) -> NoReturn:
     await team.release(run.id)
     with run.transaction() as tx:
         tx.emit(run.source, ev.AgentError(failure.origin, failure.reason, "It goes on once the runner is back."))
-        if is_up(run.project.id):
+        container = tx.get(Container, run.project.id)
+        moved = run.db.storage.is_shared and container.reachable and container.node not in (None, run.db.node)
+        if moved or is_up(run.project.id):
             runs.move(tx, run.row, "ready")
         else:
             runs.park(tx, run.row, "runner", failure.reason)
@@ -82,12 +84,7 @@ async def settle(team: Team, run_id: str) -> None:
     """Give up what a run that is no longer moving holds."""
     with team.db.read() as tx:
         row = tx.get(RunRow, run_id)
-    if may_linger(row):
+    if team.may_keep(row):
         await team.linger(run_id)
     else:
         await team.release(run_id, ended=row.state == "done")
-
-
-def may_linger(row: RunRow) -> bool:
-    """Whether the run is likely to want its sandbox again soon."""
-    return row.state in ("ready", "running") or row.waiting_for in ("approval", "timer")

@@ -55,7 +55,7 @@ class Applicant:
         """Raise Suspended while it waits for its turn, and once it has been sent to be rebuilt."""
         if self.run.row.lane != names.QUEUE_LANE:  # one task is tried at a time
             with self.run.transaction() as tx:
-                runs.move(tx, tx.update(self.run.row, lane=names.QUEUE_LANE, state="ready"), "ready")
+                runs.move(tx, self.run.row, "ready", lane=names.QUEUE_LANE)
             raise Suspended
         queue = await self._queue()
         trial = await self._try(queue.head, since=self.task.start)

@@ -1,11 +1,11 @@
 """What the runs of one process share."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 
 from mutirao.actions.sandboxes import tree_at
 from mutirao.actions.workspace import Checkout, Workspace
-from mutirao.agent.agent import Agent
 from mutirao.agent.mcp.servers import Servers
 from mutirao.agent.model import Models
 from mutirao.core import names
@@ -15,6 +15,7 @@ from mutirao.store.database import Database
 from mutirao.store.home import ProjectFolder
 from mutirao.store.rows import Base, RunRow, Task
 from mutirao.store.runs import Run
+from mutirao.team.drafts import Drafts
 from mutirao.team.secrets import SecretScanner
 
 LINGER_SECONDS = 120  # a quick approval finds the agent's servers still running
@@ -42,7 +43,8 @@ class Team:
         self.models = models or Models(db.home)
         self.secrets = SecretScanner()
         self.mcp_servers = Servers(db.home)
-        self.playing: dict[str, Agent] = {}  # by run
+        self.drafts = Drafts(db)
+        self.tell: Callable[[str], None] = lambda line: None
         self._workspaces: dict[str, Workspace] = {}
         self._lingering: dict[str, asyncio.Task[None]] = {}
 
@@ -77,6 +79,10 @@ class Team:
             await (workspace.discard() if ended and workspace.checkout.throwaway else workspace.close())
             self._workspaces.pop(run_id, None)
 
+    def may_keep(self, run: RunRow) -> bool:
+        """Its sandbox, which it is likely to want again soon, and here."""
+        return run.may_linger and run.node == self.db.node
+
     async def linger(self, run_id: str) -> None:
         workspace = self._workspaces.get(run_id)
         if not workspace or not workspace.is_open or len(self._lingering) >= _MAX_LINGERING:
@@ -95,10 +101,11 @@ class Team:
         return list(self._lingering)
 
     async def evict(self, run_id: str) -> None:
-        self._lingering.pop(run_id).cancel()
+        if timer := self._lingering.pop(run_id, None):
+            timer.cancel()
         await self.release(run_id)
 
     async def close(self) -> None:
-        for timer in self._lingering.values():
-            timer.cancel()
+        while self._lingering:
+            self._lingering.popitem()[1].cancel()
         await asyncio.gather(*map(self.release, list(self._workspaces)), self.mcp_servers.close())

@@ -15,7 +15,7 @@ from mutirao.actions.proposals import Denied
 from mutirao.core.errors import Forbidden, MutiraoError, NotFound, UsageError
 from mutirao.core.text import storable
 from mutirao.service.accounts import NotSignedIn
-from mutirao.store.database import StorageError
+from mutirao.store.storage import StorageError
 from mutirao.web import pages, runners, templates
 from mutirao.web.api import accounts, decisions, events, ideas, installation, projects, tasks, threads
 from mutirao.web.api.shapes import Problem

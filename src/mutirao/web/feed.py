@@ -16,11 +16,11 @@ from itertools import islice
 from pydantic_core import to_json
 
 from mutirao.core import events as ev
-from mutirao.core.text import printable
 from mutirao.service import status
 from mutirao.service.app import App
 from mutirao.store import log
 from mutirao.store.rows import Project
+from mutirao.store.storage import Outage
 from mutirao.team.team import Team
 from mutirao.views import documents
 
@@ -42,7 +42,7 @@ class Feed:
         self._app, self._team = app, team
         self._ends: dict[str, int] = {}
         self._latest: dict[str, deque[Entry]] = {}
-        self._listeners: set[asyncio.Event] = set()
+        self._listeners: dict[asyncio.Event, str | None] = {}  # with the thread that each follows
         self._stirred = asyncio.Event()
         self._drafts: dict[tuple[str, str], bytes] = {}  # by project and thread
         self._access = 0  # counts the changes to who may see what
@@ -60,7 +60,11 @@ class Feed:
                 self._stirred.clear()
                 if not self._listeners:
                     continue
-                changed, now = self._catch_up(), time.monotonic()
+                try:
+                    changed, now = self._catch_up(), time.monotonic()
+                except Outage:
+                    await asyncio.sleep(1)
+                    continue
                 if now - drafted_at > _DRAFT_SECONDS:
                     changed, drafted_at = self._read_drafts() or changed, now
                 if now - checked_at > 1:  # lets each stream see whether its check is due
@@ -80,10 +84,10 @@ class Feed:
             listener.set()
 
     def _catch_up(self) -> bool:
-        before, self._ends = self._ends, status.cursors(self._app)
-        if before.keys() != self._ends.keys():
+        before, ends = dict(self._ends), status.cursors(self._app)
+        if before.keys() != ends.keys():
             self._access += 1
-        for project_id, end in self._ends.items():
+        for project_id, end in ends.items():
             if (seen := before.get(project_id, 0)) != end:
                 latest = self._latest.setdefault(project_id, deque(maxlen=_PAGE))
                 if end - seen > _PAGE:
@@ -91,6 +95,7 @@ class Feed:
                     self._access += 1
                 else:
                     latest += self._read(project_id, seen, end - seen)
+            self._ends[project_id] = end
         return before != self._ends
 
     def _read(self, project_id: str, after: int, limit: int) -> list[Entry]:
@@ -111,11 +116,9 @@ class Feed:
 
     def _read_drafts(self) -> bool:
         before, self._drafts = self._drafts, {}
-        for agent in self._team.playing.values():
-            if text := agent.conversation.draft():
-                row = agent.run.row
-                draft = {"thread": row.handle, "agent": row.agent, "text": printable(text[-4000:])}
-                self._drafts[row.project_id, row.handle] = json.dumps(draft).encode()
+        for draft in self._team.drafts.of({thread for thread in self._listeners.values() if thread}):
+            shown = {"thread": draft.thread, "agent": draft.agent, "text": draft.text}
+            self._drafts[draft.project_id, draft.thread] = json.dumps(shown).encode()
         return before != self._drafts
 
     async def stream(
@@ -131,7 +134,7 @@ class Feed:
         listener, draft = asyncio.Event(), None
         if self._catch_up():
             self._rouse()
-        self._listeners.add(listener)
+        self._listeners[listener] = thread
         self._stirred.set()
         checked, checked_at, seen = -1, 0.0, set[str]()
         try:
@@ -160,8 +163,10 @@ class Feed:
                     await asyncio.sleep(0)  # a long way behind, it must not hold up the engine
                 else:
                     await listener.wait()
+        except Outage:  # the reader comes back, from its last id
+            return
         finally:
-            self._listeners.discard(listener)
+            del self._listeners[listener]
 
 
 def _brief(project: Project, record: ev.Record) -> dict[str, object]:

@@ -154,7 +154,6 @@ async def patch(who: Viewer, task: str, commit: str = "") -> Response:
 async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = None) -> Response:
     found = who.thread(thread)
     records = threads.history(who.app, found, before, _EVENTS, transcript.KINDS)
-    playing = (agent for agent in who.site.team.playing.values() if agent.run.row.handle == found.handle)
     return await render_prose(
         "thread",
         request,
@@ -164,7 +163,7 @@ async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = 
         standing=threads.standing(who.app, found),
         entries=transcript.entries(records),
         # The stream sends a draft only when it grows, which may have been before the page had a place for it.
-        draft="".join(agent.conversation.draft() for agent in playing)[-4000:],
+        draft=next((draft.text for draft in who.site.team.drafts.of([found.handle])), ""),
         earlier=records[0].seq if len(records) == _EVENTS else None,
         before=before,
     )

@@ -10,6 +10,7 @@ from mutirao.core.errors import Failed, MutiraoError, RunnerAway, UsageError
 from mutirao.core.text import one_line, storable
 from mutirao.runner.link import Link
 from mutirao.service import accounts, runners
+from mutirao.store.storage import Outage
 from mutirao.web.access import Visitor, identify
 from mutirao.web.feed import RECHECK_SECONDS
 
@@ -46,7 +47,9 @@ async def connect_runner(socket: WebSocket, name: str, version: str, project: st
                 raise UsageError(f"The server is version {version_of('mutirao')}, and the runner must be the same.")
             await _serve(socket, who, project, one_line(storable(name), 80), link, listening)
         except MutiraoError as error:
-            passes = isinstance(error, runners.Busy) or (isinstance(error, Failed) and error.failure.origin == "infra")
+            passes = isinstance(error, runners.Busy | Outage) or (
+                isinstance(error, Failed) and error.failure.origin == "infra"
+            )
             await socket.send_json({"notice" if passes else "refused": str(error)})
             await socket.close()
         finally:
@@ -66,5 +69,7 @@ async def _serve(
         while not (await asyncio.wait([listening], timeout=RECHECK_SECONDS))[0]:
             if runners.find(who.app, project.id).settings.image != project.settings.image:
                 raise runners.Busy("The project's image has changed.")
+            if not runners.is_registered_here(who.app, project):
+                raise runners.Busy("The server has lost track of this connection.")
             if not accounts.is_live(who.app, who.credential):
                 raise UsageError("The token has been revoked.")

@@ -13,10 +13,10 @@ import uvicorn
 from mutirao.core.errors import UsageError
 from mutirao.outlets import configured as outlets
 from mutirao.runner.link import MAX_MESSAGE_BYTES, SECONDS_OF_SILENCE
-from mutirao.service import runners, working
+from mutirao.service import working
 from mutirao.service.app import App
 from mutirao.service.polling import Poller
-from mutirao.store import vault
+from mutirao.store import containers, vault
 from mutirao.team.team import Team
 from mutirao.web.application import build
 from mutirao.web.feed import Feed
@@ -52,7 +52,7 @@ async def serving(app: App, host: str, port: int, url: str | None) -> AsyncItera
         raise UsageError(f"Cannot listen on {host}, port {port}: {cause}. Is it running already? See --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
     vault.inherited()  # before a model is loaded
-    runners.forget_all(app)
+    containers.forget_absent_runners(app.db)
     team = Team(app.db)
     site = Site(app, team, url or f"http://localhost:{listener.getsockname()[1]}", Feed(app, team))
     config = uvicorn.Config(

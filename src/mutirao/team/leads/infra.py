@@ -148,7 +148,7 @@ def _local_refusal(run: Run, known: Artifacts, choice: ProjectImage | None, want
         container = tx.find(Container, run.project.id)
     if container and container.state == "running":
         return "it is already running"
-    with run.db.home.lock(f"provision-{run.project.id}", wait=False) as is_free:
+    with run.db.lock(f"provision-{run.project.id}", wait=False) as is_free:
         if not is_free:
             return "it is already provisioning"
     if run.project.settings.on_runner:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Request
 
 from mutirao.repo.forges.accounts import Kind
 from mutirao.service import demo, doctor, forges, founding, models, projects, status, verification
-from mutirao.store.database import StorageError
+from mutirao.store.storage import StorageError
 from mutirao.web.access import Admin, Anyone, SignedIn
 from mutirao.web.api import starting
 from mutirao.web.api.shapes import Body, Limits, Line, Started, Text
@@ -33,7 +33,7 @@ async def readiness(site: Anyone) -> Health:
         status.cursors(site.app)
     except StorageError:  # whose message names a path
         raise HTTPException(503, "The database cannot be read.") from None
-    if not site.app.home.has_engine():
+    if not site.app.db.has_engine():
         raise HTTPException(503, "No engine is running yet.")
     return Health()
 

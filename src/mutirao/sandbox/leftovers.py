@@ -1,0 +1,79 @@
+"""Making sure that no sandbox is on a tree, whoever started it."""
+
+import asyncio
+import shutil
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from mutirao.core.errors import Failed
+from mutirao.core.text import decode, one_line
+from mutirao.sandbox.backends import broker_of
+from mutirao.sandbox.broker import SandboxId
+from mutirao.sandbox.jail import kill_sandbox
+from mutirao.store.database import Database
+from mutirao.store.home import MACHINE, Home
+
+_SECONDS_FOR_ITS_OWNER = 2
+_MOUNTED = ("workspace", "home", "tmp")
+
+
+async def kill_leftovers(folder: Path) -> None:
+    foreign = []
+    for runtime in folder.glob("run/*"):
+        if runtime.name.startswith(MACHINE):
+            await _kill(runtime)
+            shutil.rmtree(runtime, ignore_errors=True)
+        else:
+            foreign.append(runtime)
+    if any(folder.glob("*.new")) or not await _have_ended(foreign):
+        await _cut_off(folder)
+        for runtime in foreign:
+            shutil.rmtree(runtime, ignore_errors=True)
+
+
+async def _kill(runtime: Path) -> None:
+    home = Home.from_environment()
+    if (runtime / "claim").exists() and home.root != (root := runtime.parents[5]):
+        home = replace(home, root=root, database_url=None)
+    if (runtime / "claim").exists() and home.exists:  # a runner has no database, and removes its own as it connects
+        with closing(Database(home)) as db, suppress(Failed):
+            await broker_of(db).stop(SandboxId.of(runtime))
+    else:
+        await kill_sandbox(runtime)
+
+
+async def _have_ended(runtimes: list[Path]) -> bool:
+    """A node that is alive ends its sandbox as soon as it hears that the run was taken."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_SECONDS_FOR_ITS_OWNER):
+            while any(runtime.exists() for runtime in runtimes):
+                await asyncio.sleep(0.02)
+            return True
+    return False
+
+
+async def _cut_off(folder: Path) -> None:
+    """A sandbox on another machine cannot be killed from here. So the files move on, and it keeps the old folders."""
+    for name in _MOUNTED:
+        place, copying, new, old = (folder / f"{name}{suffix}" for suffix in ("", ".copying", ".new", ".old"))
+        if place.exists():  # or this was itself interrupted, between the two renames
+            for stale in (copying, new, old):
+                shutil.rmtree(stale, ignore_errors=True)
+            await _copy(place, copying)
+            copying.rename(new)
+            place.rename(old)
+        if new.exists():
+            new.rename(place)
+        shutil.rmtree(old, ignore_errors=True)
+
+
+async def _copy(source: Path, target: Path) -> None:
+    process = await asyncio.create_subprocess_exec(
+        "cp", "-a", source, target, stderr=asyncio.subprocess.PIPE, env={"LC_ALL": "C"}
+    )
+    complaints = decode((await process.communicate())[1]).splitlines()
+    if faults := [
+        line for line in complaints if not line.endswith("No such file or directory")
+    ]:  # it may still be at work
+        raise Failed("infra", f"The tree could not be copied: {one_line(faults[0], 300)}.", "Mend that, then resume.")

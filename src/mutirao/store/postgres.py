@@ -1,0 +1,201 @@
+"""Storage that several nodes share.
+
+Writes take turns, as they do on SQLite, so the use cases are the same code on both: a write to one project waits for
+that project's writes, and any other write waits for all.
+"""
+
+import asyncio
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from hashlib import blake2b
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.types.string import StrDumperUnknown
+
+from mutirao.core.errors import UsageError
+from mutirao.core.text import one_line
+from mutirao.store import jobs, tables
+from mutirao.store.home import Home
+from mutirao.store.storage import Bell, Outage, StorageError
+from mutirao.store.transaction import Transaction
+
+_EVERY_NODE = "mutirao"
+# A node that is cut off must find out before another takes its work, and the server must then free its locks.
+_DEFAULTS = {
+    "application_name": "mutirao",
+    "client_encoding": "UTF8",
+    "connect_timeout": "4",
+    "keepalives_idle": "2",
+    "keepalives_interval": "1",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "5000",
+}
+_SESSION = """SET lock_timeout = '60s'; SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2;
+    SET tcp_keepalives_count = 3; SET default_transaction_isolation = 'read committed'"""
+# A frozen process would otherwise hold up every other.
+_BEGIN_WRITE = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'; SELECT "
+_HOLDERS = """SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock' AND granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND (classid::bigint << 32 | objid::bigint) = %s"""
+
+
+def _key(name: str) -> int:
+    return int.from_bytes(blake2b(name.encode(), digest_size=7).digest())
+
+
+_ALL_PROJECTS, _ENGINES = _key("write"), _key("engine")
+
+
+class _TextWithoutNul(StrDumperUnknown):
+    """PostgreSQL's text cannot hold NUL, so a name with one must be an unknown name and not a fault."""
+
+    def dump(self, text: str) -> bytes:
+        return text.replace("\0", "\ufffd").encode()
+
+
+class Postgres:
+    is_shared = True
+    begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+
+    def __init__(self, home: Home, node: str) -> None:
+        try:
+            given = conninfo_to_dict("postgresql://" + (home.database_url or "").partition("://")[2])
+        except psycopg.ProgrammingError:  # whose message may quote the password
+            raise UsageError("The database's URL is not of the form postgresql://USER:PASSWORD@HOST/NAME.") from None
+        self._node, self._timeout = node, home.node_timeout
+        self.conninfo = make_conninfo("", **_DEFAULTS | given)
+        self.name = f"The PostgreSQL database {given.get('dbname', '')}".strip()
+        self.engine = sa.create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            isolation_level="AUTOCOMMIT",  # transactions are begun by hand
+            max_overflow=-1,
+            pool_use_lifo=True,
+            use_native_hstore=False,
+        )
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(self.conninfo, autocommit=True)
+        if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+            connection.close()
+            raise UsageError(f"{self.name} is in {encoding}. Create one with ENCODING 'UTF8'.")
+        connection.adapters.register_dumper(str, _TextWithoutNul)
+        connection.execute(_SESSION)
+        return connection
+
+    def begin_write(self, project_id: str | None) -> str:
+        if project_id is None:
+            return f"{_BEGIN_WRITE}pg_advisory_xact_lock({_ALL_PROJECTS})"
+        return f"{_BEGIN_WRITE}pg_advisory_xact_lock_shared({_ALL_PROJECTS}), pg_advisory_xact_lock({_key(project_id)})"
+
+    def explain(self, error: Exception) -> StorageError:
+        # No code at all, a connection that failed, a lock that was not had in time, or the server's stopping.
+        code = getattr(error, "sqlstate", None)
+        passes = (
+            code.startswith(("08", "25P03", "55P03", "57")) if code else isinstance(error, psycopg.OperationalError)
+        )
+        cause = one_line(str(error).partition("\n")[0], 300).rstrip(".")
+        return (Outage if passes else StorageError)(f"{self.name} cannot be used: {cause}.")
+
+    def before_commit(self, tx: Transaction) -> None:
+        if tx.readied or tx.wakes:
+            jobs.follow_from(tx)
+        for node in tx.dispossessed:
+            tx.driver.execute("SELECT pg_notify(%s, '')", [f"{_EVERY_NODE}_{node}"])
+
+    def ring(self) -> None:
+        pass  # the jobs were part of the transaction
+
+    def broadcast(self, message: str) -> None:
+        with self._session() as session:
+            session.execute("SELECT pg_notify(%s, %s)", [_EVERY_NODE, message])
+
+    def count_engines(self) -> int:
+        with self._session() as session:
+            return int(_answer(session, _HOLDERS, _ENGINES))
+
+    @contextmanager
+    def _session(self) -> Iterator[Any]:
+        """A connection outside any transaction."""
+        try:
+            with self.engine.connect() as connection:
+                try:
+                    yield (session := connection.connection.driver_connection)
+                finally:
+                    if session is None or session.closed:
+                        connection.invalidate()
+                        self.engine.dispose()
+        except (psycopg.Error, sa.exc.DBAPIError) as error:
+            raise self.explain(getattr(error, "orig", error)) from error
+
+    @contextmanager
+    def lock(self, name: str, wait: bool) -> Iterator[bool]:
+        with self._session() as session:
+            if wait:
+                session.execute("SELECT pg_advisory_lock(%s)", [_key(name)])
+            try:
+                yield wait or _answer(session, "SELECT pg_try_advisory_lock(%s)", _key(name))
+            finally:
+                with suppress(psycopg.OperationalError):  # it went with the connection
+                    session.execute("SELECT pg_advisory_unlock_all()")
+
+    @contextmanager
+    def attend(self, bell: Bell, only_if_alone: bool) -> Iterator[bool]:
+        """Every node shares one lock, so whoever can have it outright knows that there is none."""
+        with self._session() as session:
+            alone = _answer(session, "SELECT pg_try_advisory_lock(%s)", _ENGINES)
+            if first := alone and not jobs.nodes_may_return(session, self._timeout):
+                jobs.forget_nodes(session)
+            joins = first or not only_if_alone
+            joins = joins and _answer(session, "SELECT pg_try_advisory_lock_shared(%s)", _ENGINES)
+            if alone:
+                session.execute("SELECT pg_advisory_unlock(%s)", [_ENGINES])
+            if not joins:
+                yield False
+                return
+            loop, socket = asyncio.get_running_loop(), session.fileno()
+
+            def answer() -> None:
+                try:
+                    for notice in list(session.notifies(timeout=0)):
+                        bell(notice.payload)
+                except psycopg.Error as error:
+                    loop.remove_reader(watched)
+                    bell(Outage(str(self.explain(error))))
+
+            session.execute(f"LISTEN {_EVERY_NODE}; LISTEN {_EVERY_NODE}_{self._node}")
+            loop.add_reader(watched := os.dup(socket), answer)  # libpq closes its own when the connection ends
+            try:
+                yield True
+            finally:
+                loop.remove_reader(watched)
+                os.close(watched)
+                with suppress(psycopg.Error):
+                    session.execute("SELECT pg_advisory_unlock_all()")
+                session.close()
+
+    def furnish(self, tx: Transaction) -> None:
+        jobs.create_schema(tx)
+
+    def load(self, tx: Transaction, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:
+        columns = ", ".join(f'"{column.name}"' for column in table.c)
+        with tx.driver.cursor().copy(f"COPY {table.name} ({columns}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+        tx.driver.execute(f"ANALYZE {table.name}")
+
+    def damage(self, tx: Transaction) -> list[str]:
+        invalid = (
+            "SELECT indexrelid::regclass FROM pg_index WHERE NOT indisvalid AND indrelid::regclass::text = ANY(%s)"
+        )
+        return [
+            f"the index {name} is invalid" for (name,) in tx.driver.execute(invalid, [list(tables.metadata.tables)])
+        ]
+
+
+def _answer(session: psycopg.Connection[Any], query: str, key: int) -> Any:
+    return session.execute(query.encode(), [key]).fetchall()[0][0]

@@ -1,0 +1,51 @@
+"""Copying every row from one database to another, of either kind."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from mutirao.core.errors import MutiraoError, UsageError
+from mutirao.store import pairing, tables
+from mutirao.store.database import Database
+from mutirao.store.transaction import Transaction
+
+_PAGE = 2000
+
+
+def copy_all(source: Transaction, target: Database) -> int:
+    """In one transaction, so that the target gets everything or nothing. Return how many events it got."""
+    with target.write() as tx:
+        require_empty(tx, target)
+        for table in tables.metadata.sorted_tables:
+            target.storage.load(tx, table, _rows(source, table))
+            if _count(tx, table) != _count(source, table):
+                raise MutiraoError(f"Not every row of {table.name} arrived, so nothing was kept.")
+        if target.storage.is_shared:
+            pairing.renew(tx, target.home)
+        return _count(tx, tables.events)
+
+
+def require_empty(tx: Transaction, db: Database) -> None:
+    if any(_count(tx, table) for table in tables.metadata.sorted_tables):
+        raise UsageError(f"{db.storage.name} is not empty. Use a new one.")
+
+
+def _ours(table: sa.Table) -> sa.ColumnElement[bool]:
+    return table.c.name != pairing.PREFERENCE if table is tables.preferences else sa.true()
+
+
+def _count(tx: Transaction, table: sa.Table) -> int:
+    return tx.execute(sa.select(sa.func.count()).select_from(table).where(_ours(table))).scalar_one()
+
+
+def _rows(tx: Transaction, table: sa.Table) -> Iterator[tuple[Any, ...]]:
+    """As they are stored, a page at a time, and each run after its parent."""
+    columns = [sa.type_coerce(one, sa.Text) if isinstance(one.type, tables.Stored) else one for one in table.c]
+    order = list(table.primary_key)
+    parts = [table.c.parent_id.is_(None), table.c.parent_id.is_not(None)] if table is tables.runs else [_ours(table)]
+    for rows in parts:
+        query = first = sa.select(*columns).where(rows).order_by(*order).limit(_PAGE)
+        while page := tx.execute(query).all():
+            yield from map(tuple, page)
+            query = first.where(sa.tuple_(*order) > tuple(getattr(page[-1], column.name) for column in order))
