@@ -23,7 +23,7 @@ from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import bases
 from mutirao.team.leads import branches, handoffs
-from mutirao.team.queueing import new_name
+from mutirao.team.queueing import new_names
 
 MAIN = ("main",)
 GITFLOW = ("dev", "qa", "main")
@@ -69,7 +69,8 @@ async def found(app: App, models: Models, request: intake.Request, *, new_branch
         _check_turn(tx, source)
         if unmerged := tx.select(Task, tasks.c.project_id == project.id, tasks.c.state.not_in(FINISHED)):
             notes.append(f"The team does not see the work of {count(len(unmerged), 'unmerged task')}.")
-        session = intake.open_session(tx, app, project, request, new_name(tx, Session, words(text)[:3] or ["idea"]))
+        (name,) = new_names(tx, Session, [words(text)[:3] or ["idea"]])
+        session = intake.open_session(tx, app, project, request, name)
         idea = Idea(
             id=session.id,
             project_id=project.id,

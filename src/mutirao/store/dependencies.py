@@ -1,6 +1,7 @@
 """Which tasks need which others first."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import sqlalchemy as sa
 
@@ -34,15 +35,25 @@ def dependents(tx: Transaction, task_id: str) -> list[Task]:
     return tx.select(Task, tasks.c.id.in_(_needing(task_id)), order="created_at")
 
 
+def of_project(tx: Transaction, project_id: str) -> defaultdict[str, set[str]]:
+    """What each of its tasks needs."""
+    query = sa.select(dependencies).join(tasks, tasks.c.id == dependencies.c.task_id)
+    edges = defaultdict(set)
+    for task_id, needs_id in tx.execute(query.where(tasks.c.project_id == project_id)).all():
+        edges[task_id].add(needs_id)
+    return edges
+
+
 def add(tx: Transaction, task_id: str, needed: Iterable[str]) -> None:
-    if new := set(needed) - set(tx.execute(_needed_by(task_id)).scalars()):
-        tx.execute(sa.insert(dependencies), [{"task_id": task_id, "needs_id": other} for other in new])
-    tx.execute(sa.update(tasks).where(tasks.c.id == task_id).values(unmet=_UNMET))
+    replace(tx, {task_id: {*needed, *tx.execute(_needed_by(task_id)).scalars()}})
 
 
-def replace(tx: Transaction, task_id: str, needed: Iterable[str]) -> None:
-    tx.execute(sa.delete(dependencies).where(dependencies.c.task_id == task_id))
-    add(tx, task_id, needed)
+def replace(tx: Transaction, needed: Mapping[str, set[str]]) -> None:
+    """Give each of those tasks these needs and no others."""
+    tx.execute(sa.delete(dependencies).where(dependencies.c.task_id.in_(needed)))
+    if rows := [{"task_id": task_id, "needs_id": other} for task_id, others in needed.items() for other in others]:
+        tx.execute(sa.insert(dependencies), rows)
+    tx.execute(sa.update(tasks).where(tasks.c.id.in_(needed)).values(unmet=_UNMET))
 
 
 def remove(tx: Transaction, task_id: str, needs_id: str) -> None:

@@ -1,13 +1,16 @@
 """Making tasks."""
 
 import secrets
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import sqlalchemy as sa
 
 from mutirao.core import events as ev
 from mutirao.core.text import one_line, words
 from mutirao.store import budgets
-from mutirao.store.rows import Base, Session, Task
+from mutirao.store.rows import Base, Budget, Session, Task
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import stacking
 
@@ -22,8 +25,25 @@ class Queueing:
     max_steps: int | None
 
     def add(self, tx: Transaction, title: str, **fields: Any) -> Task:
-        task = Task(
-            id=new_name(tx, Task, [*words(fields.get("reference", ""))[:2], *words(title)[:3]] or ["task"]),
+        return self.add_all(tx, [{"title": title, **fields}])[0]
+
+    def add_all(self, tx: Transaction, drafts: Sequence[dict[str, Any]]) -> list[Task]:
+        """Each draft holds a task's own fields. A statement for each would hold the write lock for seconds."""
+        if not drafts:
+            return []
+        stems = ([*words(draft.get("reference", ""))[:2], *words(draft["title"])[:3]] or ["task"] for draft in drafts)
+        added = [self._task(name, **draft) for name, draft in zip(new_names(tx, Task, stems), drafts, strict=True)]
+        tx.execute(sa.insert(Task.table), list(map(vars, added)))
+        tx.execute(sa.insert(Budget.table), [vars(budgets.for_work(task, self.max_steps)) for task in added])
+        for task in added:
+            stacking.need_commands(tx, task, self.base)
+            tx.emit(Source.of(task, self.session.opened_by), ev.TaskCreated(task.id, task.title))
+        tx.wakes = True
+        return added
+
+    def _task(self, name: str, title: str, **fields: Any) -> Task:
+        return Task(
+            id=name,
             project_id=self.session.project_id,
             session_id=self.session.id,
             base_id=self.base.id,
@@ -33,16 +53,13 @@ class Queueing:
             title=one_line(title, 72),
             **fields,
         )
-        tx.insert(task)
-        stacking.need_commands(tx, task, self.base)
-        tx.insert(budgets.for_work(task, self.max_steps))
-        tx.emit(Source.of(task, self.session.opened_by), ev.TaskCreated(task.id, task.title))
-        tx.wakes = True
-        return task
 
 
-def new_name(tx: Transaction, kind: type[Task | Session], stem: list[str]) -> str:
+def new_names(tx: Transaction, kind: type[Task | Session], stems: Iterable[list[str]]) -> Iterator[str]:
     """Readable in a list of branches, and short enough to type."""
-    while tx.find(kind, name := "-".join([*stem, secrets.token_hex(2)])):
-        pass
-    return name
+    taken = set(tx.execute(sa.select(kind.table.c.id)).scalars())
+    for stem in stems:
+        while (name := "-".join([*stem, secrets.token_hex(2)])) in taken:
+            pass
+        taken.add(name)
+        yield name

@@ -79,7 +79,7 @@ def _queue(tx: Transaction, queueing: Queueing, known: Artifacts) -> tuple[str, 
             tx.update(task, title=one_line(item.title, 72), **text)
             stacking.move_to_base(tx, task, queueing.base)
             wanted = [made[need].id for need in needs[name] if made[need].state not in FINISHED]
-            dependencies.replace(tx, task.id, [*groundwork, *wanted])
+            dependencies.replace(tx, {task.id: {*groundwork, *wanted}})
     for task in queued.values():
         if task.run_id is None and task.state not in FINISHED:
             tx.update(task, key=f"{task.id}:{task.key}")  # a later plan may use its id again
