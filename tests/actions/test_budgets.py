@@ -44,6 +44,15 @@ def test_a_limit_pauses_before_the_next_call_and_raising_it_goes_on_from_there(m
     assert [request.step for request in model.of("developer")] == [0, 1]
 
 
+def test_raising_one_of_two_limits_brings_advice_on_the_other(mutirao, model):
+    model.script(costing(0.6, EDIT), done())
+    task = mutirao.run(*PRICED, "--max-steps", "1", "--budget", "0.5", check="", expect=3)
+
+    assert "frees" not in mutirao(*shlex.split(task["next"])[1:]).out
+
+    assert mutirao.task()["next"] == f"mutirao budget {task['id']} --run 2"
+
+
 def test_reviewers_spend_from_the_tasks_budget_and_pause_without_a_verdict(mutirao, model):
     model.script(costing(2, EDIT), costing(3, done()), qa=[costing(0.25, verdict())])
 

@@ -7,7 +7,7 @@ from support.model import call, sh
 
 from mutirao.core import flow
 from mutirao.core.artifacts import Route
-from mutirao.store.rows import Member, Project
+from mutirao.store.rows import Member, Project, Session
 
 OTHER = "alpine:3.20"
 
@@ -94,6 +94,22 @@ def test_a_deny_rule_wins_and_the_dev_lead_gets_the_idea_only_once_a_person_star
     assert founder.work()["ideas"][0]["holder"] == "dev-lead"
     assert mutirao.events("handoff.accepted")[-1]["actor"] == "owner"
     assert len(model.of("infra-lead")) == 1
+
+
+@pytest.mark.long
+def test_a_maintainer_who_resumes_a_developers_lead_lends_it_their_role(founder, mutirao):
+    with_infra(founder, infra_lead=[FIRST_REPLIES["infra-lead"]])
+    with peek.app_of(mutirao) as app, app.db.write() as tx:
+        (session,) = tx.select(Session)
+        tx.insert(Member(project_id=session.project_id, person="ana", role="developer"))
+        tx.update(session, opened_by="ana")
+    founder("container", "start")
+    (lead,) = founder.work(expect=1)["ideas"][0]["leads"]
+    assert "open_infra_pr needs the maintainer role" in lead["failure"]["reason"]
+
+    founder("resume", "infra-lead")
+
+    assert founder.work()["ideas"][0]["holder"] == "dev-lead"
 
 
 @pytest.mark.long

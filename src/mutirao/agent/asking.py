@@ -51,7 +51,7 @@ def _check_in(agent: Agent) -> None:
             return
     with run.transaction() as tx:
         if reason := budgets.exhausted(tx, run.row):
-            runs.park(tx, run.row, "budget", reason)
+            runs.park(tx, run.row, "budget", reason.note)
         elif agent.role.takes_messages:
             messages.deliver(tx, run)
     if reason:

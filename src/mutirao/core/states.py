@@ -19,6 +19,7 @@ Wait = Literal[
     "approval", "question", "budget", "provider", "stop", "resume", "timer", "colleague", "dependency",
     "plan", "container", "message", "runner",
 ]  # fmt: skip
+RESUMABLE: tuple[Wait, ...] = ("stop", "resume", "provider", "budget")
 # A developer's change, or a lead's branch.
 TaskKind = Literal["code", "documents", "infrastructure"]
 

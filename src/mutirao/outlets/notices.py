@@ -115,14 +115,12 @@ def _blocked(name: str, failure: Failure, page: str, command: str) -> Notice:
 def _nearly_spent(tx: Transaction, run: RunRow, warned: Memory) -> Iterator[Notice]:
     """Once for each limit. One that has been reached parks its run, which is announced instead."""
     project = _project_name(tx, run.project_id)
-    session = tx.find(Budget, run.project_id, f"session:{run.session_id}")
-    if session and session.max_usd is not None:  # it takes the place of the day's
+    if (session := budgets.of_session(tx, run)).max_usd is not None:  # it takes the place of the day's
         watched = [(f"{project}, this run", session)]
     else:
         watched = [(f"{project}, today", day) for day in [tx.find(Budget, run.project_id, budgets.today())] if day]
-    is_unfinished = not run.task_id or tx.get(Task, run.task_id).state in WORKING
-    if is_unfinished and (own := tx.find(Budget, run.project_id, budgets.own_scope(run))):
-        watched.append((_run_name(tx, run), own))
+    if not run.task_id or tx.get(Task, run.task_id).state in WORKING:
+        watched.append((_run_name(tx, run), budgets.of_work(tx, run)))
     for name, budget in watched:
         for used, limit, wording in (
             (budget.usd, budget.max_usd, "${:.2f} of ${:.2f}"),

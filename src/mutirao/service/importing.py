@@ -111,9 +111,7 @@ def _link(tx: Transaction, queueing: Queueing, tickets: Sequence[Ticket], by_key
         TopologicalSorter(edges).prepare()
     except CycleError as error:
         cycle = listing(error.args[1][1:], 12)
-        raise UsageError(
-            f"With an earlier import, these would need each other: {cycle}. Nothing was imported."
-        ) from None
+        raise UsageError(f"These tasks would need each other: {cycle}. Nothing was imported.") from None
     dependencies.replace(tx, changed)
 
 

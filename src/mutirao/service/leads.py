@@ -9,7 +9,9 @@ from mutirao.core.actions import Role
 from mutirao.core.artifacts import Artifacts
 from mutirao.core.errors import StillPaused, UsageError
 from mutirao.core.project import ModelChoice
+from mutirao.core.states import RESUMABLE
 from mutirao.core.text import listing, one_line, storable
+from mutirao.service import members
 from mutirao.service.app import App, checked_text, find_project, starts_with
 from mutirao.store import budgets, ideas, log, messages, runs
 from mutirao.store.home import absolute
@@ -20,7 +22,6 @@ from mutirao.store.transaction import Source, Transaction
 from mutirao.team import briefs, lifecycle
 from mutirao.team.leads import branches, handoffs
 
-_RESUMABLE = ("stop", "resume", "provider", "budget")
 _CONVERSATION = (ev.TurnEnded, ev.QuestionAsked, ev.QuestionAnswered, ev.MessageQueued, ev.MessageCancelled)
 
 
@@ -86,7 +87,7 @@ def say(app: App, name: str, text: str) -> Message:
         run = handoffs.lead_run(tx, idea, lead)
         asked = runs.pending_approval(tx, run.id)
         message = messages.enqueue(tx, run, app.person, forms.expand(asked.form, text) if asked else text)
-        if (working := _at_work(tx, idea, lead)) and working.waiting_for in ("stop", "resume"):
+        if (working := ideas.at_work(tx, idea, lead)) and working.waiting_for in ("stop", "resume"):
             _go_on(tx, app, working)
         handoffs.call_on(tx, tx.get(RunRow, run.id), app.person)
     return message
@@ -103,7 +104,7 @@ def hand_off(app: App, name: str, note: str | None) -> RunRow:
 
 def stop(app: App, name: str) -> RunRow:
     with changing(app, name) as (tx, idea, lead):
-        run = _at_work(tx, idea, lead)
+        run = ideas.at_work(tx, idea, lead)
         if run is None or run.waiting_for in ("message", "container", "stop", "resume"):
             raise UsageError(f"{lead} is not at work.")
         runs.park(tx, run, "stop", by=app.person)
@@ -112,11 +113,11 @@ def stop(app: App, name: str) -> RunRow:
 
 def resume(app: App, name: str, model: str | None) -> str:
     with changing(app, name) as (tx, idea, lead):
-        run = _at_work(tx, idea, lead)
-        if run is None or run.waiting_for not in _RESUMABLE:
+        run = ideas.at_work(tx, idea, lead)
+        if run is None or run.waiting_for not in RESUMABLE:
             raise UsageError(f"{lead} has nothing to resume. See `mutirao status`.")
-        if run.waiting_for == "budget" and budgets.exhausted(tx, run):
-            raise StillPaused(run.waiting_note)
+        if limit := budgets.pausing(tx, run):
+            raise StillPaused(limit.note)
         if model:
             tx.update(tx.get(Session, idea.id), models=ModelChoice(default=model))
         _go_on(tx, app, run)
@@ -126,16 +127,13 @@ def resume(app: App, name: str, model: str | None) -> str:
 def resumable(app: App, project_id: str | None) -> list[str]:
     with app.db.read() as tx:
         theirs = [run for idea in tx.select(Idea) for run in ideas.runs_of(tx, idea)]
-    return [run.handle for run in theirs if run.waiting_for in _RESUMABLE and project_id in (None, run.project_id)]
-
-
-def _at_work(tx: Transaction, idea: Idea, lead: str) -> RunRow | None:
-    """The lead's run or, while it waits for one, its subagent's."""
-    return next((run for run in reversed(ideas.runs_of(tx, idea)) if run.handle == idea.run_of(lead)), None)
+    return [run.handle for run in theirs if run.waiting_for in RESUMABLE and project_id in (None, run.project_id)]
 
 
 def _go_on(tx: Transaction, app: App, run: RunRow) -> None:
     source = Source.of(run, app.person)
+    if run.failure:
+        members.lend_role(tx, app, run)
     if run.failure and run.failure.origin == "model":
         tx.emit(source, ev.Told(briefs.after_block(run.failure.reason), "server"))
     elif run.waiting_for == "resume":

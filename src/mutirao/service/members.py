@@ -5,11 +5,12 @@ import time
 import sqlalchemy as sa
 
 from mutirao.core import events as ev
-from mutirao.core.actions import Role, has_role
+from mutirao.core.actions import MINIMUM_ROLE, Role, has_role
 from mutirao.core.errors import NotFound, UsageError
 from mutirao.service import accounts
 from mutirao.service.app import LOCAL_OWNER, App
-from mutirao.store.rows import Credential, Member, Person, Project
+from mutirao.store import log
+from mutirao.store.rows import Credential, Member, Person, Project, RunRow, Session
 from mutirao.store.tables import credentials, members, projects
 from mutirao.store.transaction import Source, Transaction
 
@@ -46,6 +47,19 @@ def set_role(app: App, project_id: str, person: str, role: Role | None) -> None:
                 sa.delete(credentials).where(credentials.c.project_id == project_id, credentials.c.person == person)
             )
         tx.emit(source, ev.MemberChanged(person, role))
+
+
+def lend_role(tx: Transaction, app: App, blocked: RunRow) -> None:
+    """A maintainer who resumes work that was denied for want of that role lends it theirs from then on."""
+
+    def is_maintainer(person: str) -> bool:
+        member = tx.find(Member, blocked.project_id, person)
+        return member is not None and has_role(member.role, "maintainer")
+
+    session, last = tx.get(Session, blocked.session_id), log.last_of_run(tx, blocked.id, ev.ActionCreated)
+    denied = last and last.verdict == "deny" and MINIMUM_ROLE[last.action.type] == "maintainer"
+    if denied and not is_maintainer(session.opened_by) and is_maintainer(app.person):
+        tx.update(session, opened_by=app.person)
 
 
 def invite(app: App, project_id: str, role: Role) -> str:

@@ -8,11 +8,11 @@ import sqlalchemy as sa
 from mutirao.agent.model import SCRIPTED
 from mutirao.core import events as ev
 from mutirao.core import names
-from mutirao.core.states import FINISHED, WORKING, TaskState
+from mutirao.core.states import FINISHED, RESUMABLE, WORKING, TaskState
 from mutirao.service import decisions, spending, status
 from mutirao.service.app import App
 from mutirao.service.status import TaskView
-from mutirao.store import ideas, log, runs
+from mutirao.store import budgets, ideas, log, runs
 from mutirao.store.rows import Approval, AutonomyRule, Budget, Handoff, Project, RunRow, Session, Task
 from mutirao.store.tables import approvals, autonomy, events, handoffs, sessions, tasks
 from mutirao.store.tables import runs as run_table
@@ -26,7 +26,7 @@ COLUMNS: dict[str, tuple[TaskState, ...]] = {
     "ready": ("awaiting_user",),
     "done": FINISHED,
 }
-_NEEDS_A_PERSON = ("stop", "resume", "provider", "budget", "runner")
+_NEEDS_A_PERSON = (*RESUMABLE, "runner")
 _PARKED = (tasks.c.state == "blocked") | (tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(_NEEDS_A_PERSON))
 _INBOX: dict[str, tuple[sa.Table, sa.ColumnElement[bool]]] = {
     "approvals": (approvals, runs.IS_PENDING),
@@ -57,6 +57,7 @@ class Inbox:
     leads: list[RunRow]
     parked: list[TaskView]
     ready: list[TaskView]
+    limits: dict[str, budgets.Limit | None]  # of the leads and parked tasks, by handle
     totals: dict[str, int]
 
 
@@ -76,6 +77,8 @@ def inbox(app: App, project_ids: Collection[str], limit: int) -> Inbox:
         leads = tx.select(RunRow, *theirs("leads"), order="created_at", limit=limit)
         parked = tx.select(Task, *theirs("parked"), order="created_at", limit=limit)
         ready = tx.select(Task, *theirs("ready"), order="ready_at", limit=limit)
+        halted = [*leads, *tx.select(RunRow, run_table.c.id.in_([task.run_id for task in parked]))]
+        limits = {run.handle: budgets.pausing(tx, run) for run in halted}
     counts, views = waiting(app, project_ids), _views(app, [*parked, *ready])
     return Inbox(
         approvals=decisions.pending(app, project_ids, limit=limit),
@@ -83,6 +86,7 @@ def inbox(app: App, project_ids: Collection[str], limit: int) -> Inbox:
         leads=leads,
         parked=views[: len(parked)],
         ready=views[len(parked) :],
+        limits=limits,
         totals={name: sum(number for kind, _, number in counts if kind == name) for name in _INBOX},
     )
 
@@ -148,15 +152,13 @@ def agents(app: App, project: Project, limit: int = 16) -> list[AgentView]:
         busy = tx.select(RunRow, *ours, run_table.c.state == "waiting", run_table.c.waiting_for.in_(waits), limit=200)
         busy += tx.select(RunRow, *ours, run_table.c.state == "running")
         in_hand = {run.agent: run for run in busy}
+        threads = {lead: idea.run_of(lead) for lead in names.LEADS} if idea else {}
+        threads |= {name: run.handle for name, run in in_hand.items()}
         return [
             AgentView(
                 name=name,
-                thread=run.handle
-                if (run := in_hand.get(name))
-                else idea.run_of(name)
-                if idea and name in names.LEADS
-                else None,
-                run=run,
+                thread=threads.get(name),
+                run=(run := in_hand.get(name)),
                 plan=log.last_of_run(tx, run.id, ev.PlanRecorded) if run else None,
                 spent=spent.get(name),
                 manual=any(rule.agent == name and rule.verdict != "allow" for rule in rules),

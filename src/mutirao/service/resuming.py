@@ -5,24 +5,21 @@ from contextlib import suppress
 from mutirao.agent.model import Models
 from mutirao.core import events as ev
 from mutirao.core import names
-from mutirao.core.actions import has_role
 from mutirao.core.errors import StillPaused, UsageError
 from mutirao.core.project import ModelChoice
-from mutirao.core.states import WORKING
+from mutirao.core.states import RESUMABLE, WORKING
 from mutirao.core.text import storable
 from mutirao.repo import upstream
 from mutirao.repo.mirror import Mirror
-from mutirao.service import leads
+from mutirao.service import leads, members
 from mutirao.service.app import App, find_task
 from mutirao.store import budgets, log, messages, runs, vault
-from mutirao.store.rows import Base, Developer, Member, Project, RunRow, Session, Task
+from mutirao.store.rows import Base, Developer, Project, RunRow, Session, Task
 from mutirao.store.tables import developers, tasks
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import bases, briefs, lifecycle, stacking
 
-_RESUMABLE = (tasks.c.state == "blocked") | (
-    tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(("stop", "resume", "provider", "budget"))
-)
+_RESUMABLE = (tasks.c.state == "blocked") | (tasks.c.state.in_(WORKING) & tasks.c.waiting_for.in_(RESUMABLE))
 
 _ENDS_OTHERWISE = ("approval", "question", "dependency", "plan", "runner")
 
@@ -91,26 +88,21 @@ async def resume_task(app: App, task: Task, model: str | None) -> None:
     with app.changing(task.id) as (tx, task):
         if task.state != "blocked" and task.waiting_for in (None, *_ENDS_OTHERWISE):
             raise UsageError(f"{task.id} has nothing to resume: {_standing(task)}")
-        if task.waiting_for == "budget" and budgets.exhausted(tx, tx.get(RunRow, task.run_id or "")):
-            raise StillPaused(task.waiting_note)
+        run = tx.find(RunRow, task.run_id or "")
+        if limit := budgets.pausing(tx, run):
+            raise StillPaused(limit.note)
         if model:
             tx.update(tx.get(Session, task.session_id), models=ModelChoice(default=model))
-        if task.failure and "needs the maintainer role" in task.failure.reason:
-            _vouch(tx, app, task)
+        if run and task.failure:
+            members.lend_role(tx, app, run)
         stacking.move_to_base(tx, task, base)
-        for run in runs.unfinished(tx, task.id):
-            tx.update(run, auto_resumes=0)
-        if task.run_id is None:
+        for unfinished in runs.unfinished(tx, task.id):
+            tx.update(unfinished, auto_resumes=0)
+        if run is None:
             tx.update(lifecycle.move(tx, task, "todo", by=app.person), waiting_for=None)
             tx.wakes = True
         else:
-            _continue(tx, app, task, tx.get(RunRow, task.run_id), base if base.recipe != before.recipe else None)
-
-
-def _vouch(tx: Transaction, app: App, task: Task) -> None:
-    """A maintainer who resumes a developer's work lends it their role from then on."""
-    if has_role(tx.get(Member, task.project_id, app.person).role, "maintainer"):
-        tx.update(tx.get(Session, task.session_id), opened_by=app.person)
+            _continue(tx, app, task, run, base if base.recipe != before.recipe else None)
 
 
 def _continue(tx: Transaction, app: App, task: Task, run: RunRow, new_base: Base | None) -> None:

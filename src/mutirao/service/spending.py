@@ -30,13 +30,8 @@ def overview(app: App, name: str | None) -> list[tuple[str, Budget]]:
             unspent = Budget(project_id=project.id, scope=budgets.today(), max_usd=project.settings.daily_usd)
             rows.append((f"{project.name}, today", tx.find(Budget, project.id, unspent.scope) or unspent))
         for work in chosen:
-            rows.append(
-                (
-                    work.id if isinstance(work, Task) else f"{work.id}, this turn",
-                    tx.get(Budget, work.project_id, budgets.own_scope(work)),
-                )
-            )
-            if (session := tx.get(Budget, work.project_id, f"session:{work.session_id}")).max_usd is not None:
+            rows.append((work.id if isinstance(work, Task) else f"{work.id}, this turn", budgets.of_work(tx, work)))
+            if (session := budgets.of_session(tx, work)).max_usd is not None:
                 rows.append((f"the run of {work.id}", session))
     return rows
 
@@ -56,7 +51,7 @@ def usage(app: App, project_id: str, days: int | None = None) -> list[Use]:
     first = date.today() - timedelta(days - 1) if days else ""
     with app.db.read() as tx:
         app.require(tx, project_id, "viewer")
-        span = budget_table.c.scope >= f"use:{first}", budget_table.c.scope < "use;"
+        span = budget_table.c.scope >= f"use:{first}", budget_table.c.scope.startswith("use:")
         rows = tx.select(Budget, budget_table.c.project_id == project_id, *span, order="scope")
     return [
         Use(day, agent, role, model, row) for row in rows for _, day, agent, role, model in [row.scope.split(":", 4)]
@@ -97,9 +92,9 @@ def set_limits(
         actor = app.require(tx, project.id, "owner")
         changes: list[tuple[Budget, dict[str, float]]] = []
         if task and task_limits:
-            changes.append((tx.get(Budget, project.id, budgets.own_scope(task)), task_limits))
+            changes.append((budgets.of_work(tx, task), task_limits))
         if task and run_usd is not None:
-            changes.append((tx.get(Budget, project.id, f"session:{task.session_id}"), {"max_usd": run_usd}))
+            changes.append((budgets.of_session(tx, task), {"max_usd": run_usd}))
         if day_usd is not None:
             changes.append((budgets.open_day(tx, project.id), {"max_usd": day_usd}))
         details = {f"{row.scope} {limit}": str(value) for row, limits in changes for limit, value in limits.items()}
@@ -115,7 +110,11 @@ def set_limits(
 
 def _wake_affordable(tx: Transaction, app: App, project: Project) -> int:
     paused = run_table.c.project_id == project.id, run_table.c.state == "waiting", run_table.c.waiting_for == "budget"
-    freed = [run for run in tx.select(RunRow, *paused) if not budgets.exhausted(tx, run)]
-    for run in freed:
-        runs.wake(tx, run, app.person)
-    return len(freed)
+    freed = 0
+    for run in tx.select(RunRow, *paused):
+        if (limit := budgets.exhausted(tx, run)) is None:
+            runs.wake(tx, run, app.person)
+            freed += 1
+        elif limit.note != run.waiting_note:  # or it would go on advising the raise that was just made
+            runs.park(tx, run, "budget", limit.note, by=app.person)
+    return freed

@@ -36,6 +36,7 @@ class Standing:
     approval: Approval | None
     queue: list[Message]
     budget: Budget | None
+    limit: budgets.Limit | None
 
 
 def find(app: App, project_id: str, handle: str) -> Thread:
@@ -67,7 +68,7 @@ def history(
 def standing(app: App, thread: Thread) -> Standing:
     with app.db.read() as tx:
         if thread.idea:
-            run = next((row for row in reversed(ideas.runs_of(tx, thread.idea)) if row.handle == thread.handle), None)
+            run = ideas.at_work(tx, thread.idea, thread.lead)
         else:
             run = tx.find(RunRow, thread.task.run_id or "") if thread.task else None
         work = thread.task or run
@@ -78,7 +79,8 @@ def standing(app: App, thread: Thread) -> Standing:
             interruption=status.run_view(tx, run, engine_is_live=False) if run and interrupted else None,
             approval=runs.pending_approval(tx, run.id) if run else None,
             queue=messages.queued(tx, thread.handle),
-            budget=tx.get(Budget, work.project_id, budgets.own_scope(work)) if work else None,
+            budget=budgets.of_work(tx, work) if work else None,
+            limit=budgets.pausing(tx, run),
         )
 
 

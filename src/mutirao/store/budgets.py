@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -32,7 +33,7 @@ def today() -> str:
     return f"day:{date.today()}"
 
 
-def own_scope(work: Task | RunRow) -> str:
+def _own_scope(work: Task | RunRow) -> str:
     if isinstance(work, Task):
         return f"task:{work.id}"
     return f"{'task' if work.task_id else 'turn'}:{work.handle}"
@@ -42,15 +43,23 @@ def for_work(work: Task | RunRow, max_steps: int | None = None) -> Budget:
     """A task's, or that of each turn of a lead."""
     return Budget(
         project_id=work.project_id,
-        scope=own_scope(work),
+        scope=_own_scope(work),
         max_usd=TASK_USD,
         max_tokens=TASK_UNPRICED_TOKENS,
         max_steps=max_steps or TASK_STEPS,
     )
 
 
+def of_work(tx: Transaction, work: Task | RunRow) -> Budget:
+    return tx.get(Budget, work.project_id, _own_scope(work))
+
+
+def of_session(tx: Transaction, work: Task | RunRow) -> Budget:
+    return tx.get(Budget, work.project_id, f"session:{work.session_id}")
+
+
 def renew(tx: Transaction, lead: RunRow) -> None:
-    tx.update(tx.get(Budget, lead.project_id, own_scope(lead)), **dict.fromkeys(COUNTERS, 0))
+    tx.update(of_work(tx, lead), **dict.fromkeys(COUNTERS, 0))
 
 
 def total(rows: Collection[Budget]) -> Budget:
@@ -61,7 +70,7 @@ def total(rows: Collection[Budget]) -> Budget:
 def _keys(run: RunRow, model: str = "") -> dict[str, str]:
     return {
         "project": run.project_id,
-        "task": own_scope(run),
+        "task": _own_scope(run),
         "role": f"role:{run.task_id or run.session_id}:{run.role}",
         "session": f"session:{run.session_id}",
         "day": today(),
@@ -88,38 +97,51 @@ def charge(tx: Transaction, run: RunRow, model: str, usage: Usage) -> None:
         tx.execute(_CHARGE, parameters | {scope: new.get(scope, "") for scope in _SCOPES})
 
 
-def exhausted(tx: Transaction, run: RunRow, *, shared_only: bool = False) -> str | None:
-    """Which limit has been reached, with the command that raises it. The shared ones hold up other tasks too."""
+@dataclass(frozen=True)
+class Limit:
+    """One that has been reached, and a higher one to suggest."""
+
+    handle: str
+    reason: str
+    option: Literal["steps", "usd", "tokens", "run", "day"]  # of `mutirao budget`
+    suggested: int
+
+    @property
+    def command(self) -> str:
+        return f"mutirao budget {self.handle} --{self.option} {self.suggested}"
+
+    @property
+    def note(self) -> str:
+        otherwise = ", or resume it tomorrow" if self.option == "day" else ""
+        return f"{self.reason} Raise that with `{self.command}`{otherwise}."
+
+
+def exhausted(tx: Transaction, run: RunRow, *, shared_only: bool = False) -> Limit | None:
+    """The shared limits hold up other tasks too."""
     rows = {row.scope.partition(":")[0]: row for row in tx.execute(_READ, _keys(run))}
-    command, work = f"mutirao budget {run.handle}", "task" if run.task_id else "turn"
-    own = None if shared_only else _own_limit(work, rows[work], command)
-    return own or _shared_limit(rows["session"], rows.get("day"), command)
+    work = "task" if run.task_id else "turn"
+    own = None if shared_only else _own_limit(run.handle, work, rows[work])
+    return own or _shared_limit(run.handle, rows["session"], rows.get("day"))
 
 
-def _own_limit(work: str, own: Any, command: str) -> str | None:
+def _own_limit(handle: str, work: str, own: Any) -> Limit | None:
     if own.steps >= own.max_steps:
-        steps, more = count(own.max_steps, "step"), max(10, own.steps * 2)
-        return f"The {work} has used its {steps}. Raise that with `{command} --steps {more}`."
+        reason = f"The {work} has used its {count(own.max_steps, 'step')}."
+        return Limit(handle, reason, "steps", max(10, own.steps * 2))
     if own.usd >= own.max_usd:
-        return f"The {work} has spent its ${own.max_usd:.2f}. Raise that with `{command} --usd {_more(own.usd)}`."
+        return Limit(handle, f"The {work} has spent its ${own.max_usd:.2f}.", "usd", _more(own.usd))
     if own.unpriced_tokens >= own.max_tokens:
-        return (
-            f"The {work} has used its {own.max_tokens:,} tokens of unknown price. "
-            f"Raise that with `{command} --tokens {own.unpriced_tokens * 2}`."
-        )
+        reason = f"The {work} has used its {own.max_tokens:,} tokens of unknown price."
+        return Limit(handle, reason, "tokens", own.unpriced_tokens * 2)
     return None
 
 
-def _shared_limit(session: Any, day: Any, command: str) -> str | None:
+def _shared_limit(handle: str, session: Any, day: Any) -> Limit | None:
     if session.max_usd is not None:
         if session.usd >= session.max_usd:
-            more = _more(session.usd)
-            return f"This run has spent its ${session.max_usd:.2f}. Raise that with `{command} --run {more}`."
+            return Limit(handle, f"This run has spent its ${session.max_usd:.2f}.", "run", _more(session.usd))
     elif day and day.usd >= day.max_usd:
-        return (
-            f"The project has spent today's ${day.max_usd:.2f}. "
-            f"Raise that with `{command} --day {_more(day.usd)}`, or resume it tomorrow."
-        )
+        return Limit(handle, f"The project has spent today's ${day.max_usd:.2f}.", "day", _more(day.usd))
     return None
 
 
@@ -127,8 +149,6 @@ def _more(spent: float) -> int:
     return max(1, math.ceil(spent * 2))
 
 
-def remedy(note: str) -> tuple[str, str, str]:
-    """The reason in what `exhausted` said, and the option and amount that it suggests."""
-    reason, _, command = note.partition(" Raise that with ")
-    option, amount = command.split("`")[1].split()[-2:]
-    return reason, option, amount
+def pausing(tx: Transaction, run: RunRow | None) -> Limit | None:
+    """What keeps a paused run waiting. The one that paused it may have been raised, or have been another day's."""
+    return exhausted(tx, run) if run and run.waiting_for == "budget" else None

@@ -31,6 +31,11 @@ def runs_of(tx: Transaction, idea: Idea) -> list[RunRow]:
     return tx.select(RunRow, *theirs, runs.c.state != "done", order="created_at")
 
 
+def at_work(tx: Transaction, idea: Idea, lead: str) -> RunRow | None:
+    """The lead's run or, while it waits for one, its subagent's."""
+    return next((run for run in reversed(runs_of(tx, idea)) if run.handle == idea.run_of(lead)), None)
+
+
 def artifacts(tx: Transaction, idea: Idea, drafts_of: Collection[str] = ()) -> Artifacts:
     """What has been released, so that nobody builds on a draft or on work that the person sent back."""
     inherited = [found for other in earlier(tx, idea) for found in _of(tx, other, ()) if isinstance(found, STANDING)]

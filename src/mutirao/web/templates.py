@@ -18,7 +18,6 @@ from markupsafe import Markup
 from mutirao.core import flow, names, text
 from mutirao.core.actions import MINIMUM_ROLE
 from mutirao.service import overview
-from mutirao.store.budgets import remedy
 from mutirao.store.rows import Budget
 from mutirao.views import facts
 from mutirao.web.access import Member, Visitor
@@ -90,7 +89,7 @@ environment.filters |= {
     "one_line": text.one_line,
     "clip": text.clip,
 }
-environment.globals |= {"facts": facts, "flow": flow, "minimum_role": MINIMUM_ROLE, "remedy": remedy}
+environment.globals |= {"facts": facts, "flow": flow, "minimum_role": MINIMUM_ROLE}
 
 
 def render(name: str, request: Request, who: Visitor | None, *, status: int = 200, **context: Any) -> HTMLResponse:
