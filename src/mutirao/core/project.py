@@ -41,6 +41,9 @@ class ProjectSettings:
     daily_usd: float = 50.0
     models: dict[str, str] = field(default_factory=dict)  # by role, or as `default`
 
+    def changed_from(self, before: "ProjectSettings") -> list[str]:
+        return [name for name, value in vars(self).items() if value != getattr(before, name)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:

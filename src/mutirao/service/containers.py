@@ -14,7 +14,6 @@ from mutirao.service import projects
 from mutirao.service.app import App
 from mutirao.store import containers, ideas
 from mutirao.store.rows import Container, Project
-from mutirao.store.tables import projects as project_table
 from mutirao.store.transaction import Source
 
 
@@ -29,10 +28,7 @@ async def observed(app: App, project: Project) -> Observation:
 
 async def settle_backend(app: App, source: str, changes: projects.Changes, *, is_new: bool = False) -> projects.Changes:
     """Add the back end to the changes, where the project has none or now needs another. Nothing is written."""
-    settings = ProjectSettings()
-    if app.home.exists:
-        with app.db.read() as tx:
-            settings = next((one.settings for one in tx.select(Project, project_table.c.source == source)), settings)
+    settings = project.settings if (project := projects.known(app, source)) else ProjectSettings()
     after = changes.apply(settings)
     if after.on_runner:
         return changes
@@ -50,12 +46,8 @@ async def configure(app: App, source: str, changes: projects.Changes) -> Project
         changes = await settle_backend(app, source, changes)
     project = projects.adopt(app, source, changes)
     container = registered(app, project)
-    if (
-        {"image", "sandbox"} & changes.settings.keys()
-        and container
-        and container.state == "running"
-        and not container.runner
-    ):
+    is_running_here = container and container.state == "running" and not container.runner
+    if is_running_here and {"image", "sandbox"} & changes.settings.keys():
         await start(app, project, await projects.kind_of(app, project), proven=True)
     return project
 
@@ -81,9 +73,9 @@ async def start(app: App, project: Project, kind: str, *, proven: bool = False) 
     settings, before, source = project.settings, registered(app, project), Source(project.id, app.person)
     backend = settings.sandbox or "bubblewrap"
     wanted = Environment(backend, "" if backend == "bubblewrap" else image_for(app, project, kind))
-    notes = [f"bubblewrap uses the host's toolchains, so the image {settings.image} is not used."] * bool(
-        settings.image and not wanted.image and not settings.on_runner
-    )
+    notes = []
+    if settings.image and not wanted.image and not settings.on_runner:
+        notes.append(f"bubblewrap uses the host's toolchains, so the image {settings.image} is not used.")
     if settings.on_runner and proven:
         return () if before and before.reachable else ("No runner is connected, and nothing runs until one is.",)
     if proven and before and (before.state, before.backend, before.image) == ("running", backend, wanted.image):

@@ -7,9 +7,9 @@ from itertools import groupby
 
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.text import listing
-from mutirao.repo.mirror import Mirror
 from mutirao.repo.upstream import upstream_of
 from mutirao.service.app import App, find_project, find_task
+from mutirao.service.projects import mirror_of
 from mutirao.store import dependencies
 from mutirao.store.rows import Project, RunRow, Task
 from mutirao.store.runs import Fenced, Run
@@ -25,7 +25,7 @@ async def diff(app: App, name: str) -> tuple[Task, bytes]:
     if task.commit is None:
         raise MutiraoError(f"{task.id} has no commit yet.")
     note_shown(app, task)
-    return task, await _mirror(app, task).diff(task.start, task.commit)
+    return task, await mirror_of(app, task.project_id).diff(task.start, task.commit)
 
 
 def note_shown(app: App, task: Task) -> None:
@@ -37,11 +37,7 @@ def note_shown(app: App, task: Task) -> None:
 
 async def patches(app: App, task: Task) -> list[tuple[str, str, bytes]]:
     """Each changed file's path before and after, and its part of the diff."""
-    return await _mirror(app, task).patches(task.start, task.commit) if task.commit else []
-
-
-def _mirror(app: App, task: Task) -> Mirror:
-    return Mirror(app.home.folder(task.project_id).mirror)
+    return await mirror_of(app, task.project_id).patches(task.start, task.commit) if task.commit else []
 
 
 def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[tuple[Task, str]]]:

@@ -38,6 +38,4 @@ def remove(app: App, url: str) -> None:
 
 
 def _save(app: App, kept: Iterable[Account]) -> None:
-    with app.db.write() as tx:
-        vault.store(tx, app.home, accounts.STORED, json.dumps([(one.kind, one.url, one.token) for one in kept]))
-    vault.load(app.db)
+    vault.save(app.db, {accounts.STORED: json.dumps([(one.kind, one.url, one.token) for one in kept])})

@@ -11,14 +11,13 @@ from mutirao.core import names
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
 from mutirao.core.text import count, listing, one_line, storable, words
-from mutirao.repo.mirror import EMPTY_TREE, Mirror
+from mutirao.repo.mirror import EMPTY_TREE
 from mutirao.repo.upstream import Local
 from mutirao.service import containers, intake, projects
 from mutirao.service.app import App, checked_text
 from mutirao.store import ideas
 from mutirao.store.home import absolute
 from mutirao.store.rows import Idea, Project, Session, Task
-from mutirao.store.tables import projects as project_table
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import bases
@@ -51,9 +50,9 @@ async def found(app: App, models: Models, request: intake.Request, *, new_branch
         raise UsageError(f"The idea is over the limit of {MAX_IDEA_CHARACTERS:,} characters. Give its gist.")
     head = None if new_branches else await projects.read_head(app, request.repo, request.base)
     source = head.upstream.source if head else request.repo
-    if app.home.exists:
+    if known := projects.known(app, source):
         with app.db.read() as tx:
-            _check_turn(tx, source)
+            _check_turn(tx, known)
     if not head:
         _check_folder(Path(source), app.home.root.resolve())
     changes = await intake.check_means(app, models, source, request, is_new=not head)
@@ -66,7 +65,7 @@ async def found(app: App, models: Models, request: intake.Request, *, new_branch
     if head and isinstance(head.upstream, Local) and await head.upstream.is_dirty():
         notes.append("Your uncommitted changes are left alone, and agents do not see them.")
     with app.db.write() as tx:
-        _check_turn(tx, source)
+        _check_turn(tx, project)
         if unmerged := tx.select(Task, tasks.c.project_id == project.id, tasks.c.state.not_in(FINISHED)):
             notes.append(f"The team does not see the work of {count(len(unmerged), 'unmerged task')}.")
         (name,) = new_names(tx, Session, [words(text)[:3] or ["idea"]])
@@ -99,21 +98,20 @@ def _check_folder(folder: Path, home: Path) -> None:
         raise UsageError(f"No folder can be made in {parent}. Choose another --dir.")
 
 
-def _check_turn(tx: Transaction, source: str) -> None:
+def _check_turn(tx: Transaction, project: Project) -> None:
     """A project shapes one idea at a time, since each starts from the design that the last one left."""
-    for project in tx.select(Project, project_table.c.source == source):
-        for idea in ideas.of_project(tx, project.id):
-            if idea.state == "shaping":
-                raise UsageError(
-                    f"{project.name} has an idea under way: {one_line(idea.said[0], 60)!r}. Go on with "
-                    f"`mutirao chat {idea.id}`, or drop it with `mutirao close {idea.id}`."
-                )
-            if left := branches.unfinished(tx, idea.id):
-                raise UsageError(f"Merge or close the last idea's groundwork first: {listing(t.id for t in left)}.")
+    for idea in ideas.of_project(tx, project.id):
+        if idea.state == "shaping":
+            raise UsageError(
+                f"{project.name} has an idea under way: {one_line(idea.said[0], 60)!r}. Go on with "
+                f"`mutirao chat {idea.id}`, or drop it with `mutirao close {idea.id}`."
+            )
+        if left := branches.unfinished(tx, idea.id):
+            raise UsageError(f"Merge or close the last idea's groundwork first: {listing(t.id for t in left)}.")
 
 
 async def _first_commit(app: App, project: Project) -> bases.Survey:
-    mirror = Mirror(app.home.folder(project.id).mirror)
+    mirror = projects.mirror_of(app, project.id)
     await mirror.create()
     readme = f"# {project.name}\n\nSee [how to run it](docs/running.md) and [how it is built](docs/architecture.md).\n"
     commit = await mirror.commit(await mirror.with_files(EMPTY_TREE, {"README.md": readme}), [], "Start\n", time.time())

@@ -13,10 +13,11 @@ from mutirao.core.backlog.tickets import BacklogError, Ticket, in_order
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
 from mutirao.core.text import listing
+from mutirao.service import projects
 from mutirao.service.app import MAX_TEXT_BYTES, App
 from mutirao.store import dependencies, runs
 from mutirao.store.rows import Member, RunRow, Session, Task
-from mutirao.store.tables import budgets, projects, sessions, tasks
+from mutirao.store.tables import budgets, sessions, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
 from mutirao.team import lifecycle, stacking
@@ -60,11 +61,11 @@ def _explaining(file: Path | str) -> Iterator[None]:
 
 
 def _imported(app: App, source: str) -> list[tuple[str, str]]:
-    if not app.home.exists:
+    if not (project := projects.known(app, source)):
         return []
-    query = sa.select(tasks.c.reference, tasks.c.key).join(projects).where(projects.c.source == source)
+    query = sa.select(tasks.c.reference, tasks.c.key).where(tasks.c.project_id == project.id, tasks.c.reference != "")
     with app.db.read() as tx:
-        return [(row.reference, row.key) for row in tx.execute(query.where(tasks.c.reference != ""))]
+        return [(row.reference, row.key) for row in tx.execute(query)]
 
 
 def add_backlog(tx: Transaction, queueing: Queueing, backlog: Backlog) -> tuple[list[str], list[str]]:

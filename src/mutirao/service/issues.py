@@ -8,9 +8,10 @@ from mutirao.core.pull_requests import as_shown
 from mutirao.core.states import FINISHED
 from mutirao.core.text import one_line
 from mutirao.repo.forges.forge import Forge, Issue
+from mutirao.service import projects
 from mutirao.service.app import MAX_TEXT_BYTES, App
-from mutirao.store.rows import Project, Task, new_id
-from mutirao.store.tables import projects, tasks
+from mutirao.store.rows import Task, new_id
+from mutirao.store.tables import tasks
 
 
 class Unvouched(UsageError):
@@ -19,11 +20,10 @@ class Unvouched(UsageError):
 
 def tasks_by_issue(app: App, source: str) -> dict[int, Task]:
     """The latest for each."""
-    if not app.home.exists:
+    if not (project := projects.known(app, source)):
         return {}
     with app.db.read() as tx:
-        ours = [project.id for project in tx.select(Project, projects.c.source == source)]
-        found = tx.select(Task, tasks.c.project_id.in_(ours), tasks.c.key.startswith("issue:"), order="created_at")
+        found = tx.select(Task, tasks.c.project_id == project.id, tasks.c.key.startswith("issue:"), order="created_at")
     return {task.issue: task for task in found if task.issue}
 
 

@@ -84,8 +84,7 @@ class Head:
 
 
 async def read_head(app: App, repo: str, branch: str | None) -> Head:
-    if app.home.vault_key.exists():
-        vault.load(app.db)
+    _load_tokens(app)
     found = await upstream.locate(repo)
     name = branch or await found.default_branch()
     if commit := await found.tip(name):
@@ -95,17 +94,35 @@ async def read_head(app: App, repo: str, branch: str | None) -> Head:
     raise UsageError(f"{found.source} has no commits on {name}. Make one first: `git commit --allow-empty -m Start`.")
 
 
+def _load_tokens(app: App) -> None:
+    """Before a forge is reached. A home that stores none may have no database yet, and is not given one."""
+    if app.home.vault_key.exists():
+        vault.load(app.db)
+
+
+def _at_source(tx: Transaction, source: str) -> Project | None:
+    return next(iter(tx.select(Project, projects.c.source == source)), None)
+
+
+def known(app: App, source: str) -> Project | None:
+    """This leaves nothing behind in a home that is new."""
+    if not app.home.exists:
+        return None
+    with app.db.read() as tx:
+        return _at_source(tx, source)
+
+
 def adopt(app: App, source: str, changes: Changes) -> Project:
     """Make the project if it is new, and apply the changes to it."""
     with app.write() as tx:
-        project = next(iter(tx.select(Project, projects.c.source == source)), None) or _create(tx, app, source)
+        project = _at_source(tx, source) or _create(tx, app, source)
         folder = app.home.folder(project.id)
         actor = app.require(tx, project.id, "developer")
         if changes.backend and project.settings.sandbox is None and "sandbox" not in changes.settings:
             project = tx.update(project, settings=replace(project.settings, sandbox=changes.backend))
         settings = changes.apply(project.settings)
         settings = replace(settings, sandbox=changes.backend or settings.sandbox)
-        changed = [name for name, value in vars(settings).items() if value != getattr(project.settings, name)]
+        changed = settings.changed_from(project.settings)
         if changes.permissions is None:
             folder.permissions()  # a file that was edited by hand must be refused now, not in the night
             if not changed:
@@ -138,8 +155,8 @@ def _check_idle(tx: Transaction, project: Project, *, moving: bool) -> None:
     states = ("in_progress", "awaiting_qa", "awaiting_secops", *(("blocked",) if moving else ()))
     started = tasks.c.kind == "code", tasks.c.run_id.is_not(None), tasks.c.state.in_(states)
     if busy := tx.select(Task, tasks.c.project_id == project.id, *started, limit=6):
-        names = listing(task.id for task in busy)
-        raise UsageError(f"Where its sandboxes run cannot change under {names}. Finish or close that first.")
+        ids = listing(task.id for task in busy)
+        raise UsageError(f"Where its sandboxes run cannot change under {ids}. Finish or close that first.")
 
 
 def _forget_container(tx: Transaction, actor: Source, folder: ProjectFolder, *, for_runner: bool) -> None:
@@ -161,10 +178,20 @@ def _create(tx: Transaction, app: App, source: str) -> Project:
     return project
 
 
+def mirror_of(app: App, project_id: str) -> Mirror:
+    return Mirror(app.home.folder(project_id).mirror)
+
+
 async def survey(app: App, project: Project, head: Head) -> bases.Survey:
-    mirror = Mirror(app.home.folder(project.id).mirror)
+    mirror = mirror_of(app, project.id)
     await upstream.refresh(head.upstream, mirror, head.branch, head.commit)
     return await bases.survey(mirror, project, head.commit)
+
+
+async def follow(app: App, project: Project, branch: str) -> str:
+    """The branch's tip as it is now, in the mirror."""
+    _load_tokens(app)
+    return await upstream.follow(upstream.upstream_of(project.source), mirror_of(app, project.id), branch)
 
 
 async def kind_of(app: App, project: Project) -> str:
@@ -173,7 +200,7 @@ async def kind_of(app: App, project: Project) -> str:
         latest = tx.select(Base, base_table.c.project_id == project.id, order="-used_at", limit=1)
     if not latest:
         return (await survey(app, project, await read_head(app, project.source, None))).kind
-    return (await bases.survey(Mirror(app.home.folder(project.id).mirror), project, latest[0].commit)).kind
+    return (await bases.survey(mirror_of(app, project.id), project, latest[0].commit)).kind
 
 
 def set_autonomy(app: App, repo: str | None, agent: str, action_type: str, verdict: Verdict | None) -> None:

@@ -12,8 +12,7 @@ from mutirao.core.states import FINISHED
 from mutirao.core.text import clip, listing, one_line, storable
 from mutirao.repo import upstream
 from mutirao.repo.forges.forge import Forge, PullRequest
-from mutirao.repo.mirror import Mirror
-from mutirao.service import messaging, steering
+from mutirao.service import messaging, projects, steering
 from mutirao.service.app import App
 from mutirao.store import dependencies, runs
 from mutirao.store.rows import Base, Project, Task
@@ -31,7 +30,7 @@ class Follower:
     def __init__(self, app: App, forge: Forge, project: Project, task: Task) -> None:
         assert task.pull_request
         self.app, self.forge, self.project, self.task, self.link = app, forge, project, task, task.pull_request
-        self.mirror, self.upstream = Mirror(app.home.folder(project.id).mirror), upstream.upstream_of(project.source)
+        self.mirror, self.upstream = projects.mirror_of(app, project.id), upstream.upstream_of(project.source)
 
     async def look(self) -> None:
         task, pull = self.task, await self.forge.pull(self.link.number)

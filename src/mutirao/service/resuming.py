@@ -9,11 +9,9 @@ from mutirao.core.errors import StillPaused, UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.states import RESUMABLE, WORKING
 from mutirao.core.text import storable
-from mutirao.repo import upstream
-from mutirao.repo.mirror import Mirror
-from mutirao.service import leads, members
+from mutirao.service import leads, members, projects
 from mutirao.service.app import App, find_task
-from mutirao.store import budgets, log, messages, runs, vault
+from mutirao.store import budgets, log, messages, runs
 from mutirao.store.rows import Base, Developer, Project, RunRow, Session, Task
 from mutirao.store.tables import developers, tasks
 from mutirao.store.transaction import Source, Transaction
@@ -79,12 +77,8 @@ async def resume_task(app: App, task: Task, model: str | None) -> None:
         unsettled = task.run_id is None or not before.ready or outgrown or not stacking.is_current(tx, task)
     base = before
     if task.state == "blocked":  # the person may have mended the commands or, where the base is at fault, the branch
-        mirror, commit = Mirror(app.home.folder(project.id).mirror), base.commit
-        if unsettled:
-            vault.load(app.db)
-            commit = await upstream.follow(upstream.upstream_of(project.source), mirror, task.base_branch)
-        base = (await bases.survey(mirror, project, commit)).base
-
+        commit = await projects.follow(app, project, task.base_branch) if unsettled else base.commit
+        base = (await bases.survey(projects.mirror_of(app, project.id), project, commit)).base
     with app.changing(task.id) as (tx, task):
         if task.state != "blocked" and task.waiting_for in (None, *_ENDS_OTHERWISE):
             raise UsageError(f"{task.id} has nothing to resume: {_standing(task)}")

@@ -1,18 +1,20 @@
 """Providers' keys and forges' tokens, encrypted in the database under a key that is kept outside it."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING
 
+import sqlalchemy as sa
+
 from mutirao.core.errors import MutiraoError
 from mutirao.store.database import Database
 from mutirao.store.home import Home
 from mutirao.store.rows import Preference
 from mutirao.store.tables import preferences
-from mutirao.store.transaction import Transaction
 
 if TYPE_CHECKING:  # most homes store no key, and should not wait for the library
     from cryptography.fernet import Fernet
@@ -21,7 +23,17 @@ _PREFIX = "variable:"
 _exported: set[str] = set()
 
 
-def store(tx: Transaction, home: Home, variable: str, value: str) -> None:
+def save(db: Database, changes: Mapping[str, str | None]) -> None:
+    """None removes a variable. This process follows at once."""
+    with db.write() as tx:
+        for variable, value in changes.items():
+            tx.execute(sa.delete(preferences).where(preferences.c.name == _PREFIX + variable))
+            if value is not None:
+                tx.insert(Preference(name=_PREFIX + variable, value=_seal(db.home, value)))
+    load(db)
+
+
+def _seal(home: Home, value: str) -> str:
     from cryptography.fernet import Fernet
 
     if not home.vault_key.exists():  # the write lock keeps a second key from being made meanwhile
@@ -30,8 +42,7 @@ def store(tx: Transaction, home: Home, variable: str, value: str) -> None:
             draft.flush()
             os.fsync(draft.fileno())
         Path(draft.name).rename(home.vault_key)
-    sealed = _cipher(home).encrypt(value.encode())
-    tx.put(Preference(name=_PREFIX + variable, value=sealed.decode()))
+    return _cipher(home).encrypt(value.encode()).decode()
 
 
 def _cipher(home: Home) -> "Fernet":
@@ -43,18 +54,18 @@ def _cipher(home: Home) -> "Fernet":
         raise MutiraoError(f"{home.vault_key} is damaged. Remove it, and enter your keys again.") from None
 
 
-def remove(tx: Transaction, variable: str) -> None:
-    tx.delete(Preference(name=_PREFIX + variable, value=""))
-
-
-def read(tx: Transaction, home: Home) -> dict[str, str]:
+def read(db: Database) -> dict[str, str]:
     """Without those that another key sealed, as in a restored backup."""
+    if not db.home.vault_key.exists():
+        return {}
     from cryptography.fernet import InvalidToken
 
+    with db.read() as tx:
+        rows = tx.select(Preference, preferences.c.name.startswith(_PREFIX))
     values = {}
-    for row in tx.select(Preference, preferences.c.name.startswith(_PREFIX)) if home.vault_key.exists() else []:
+    for row in rows:
         with suppress(InvalidToken):
-            values[row.name.removeprefix(_PREFIX)] = _cipher(home).decrypt(row.value).decode()
+            values[row.name.removeprefix(_PREFIX)] = _cipher(db.home).decrypt(row.value).decode()
     return values
 
 
@@ -76,6 +87,4 @@ def export(values: dict[str, str]) -> None:
 
 
 def load(db: Database) -> None:
-    if db.home.vault_key.exists():
-        with db.read() as tx:
-            export(read(tx, db.home))
+    export(read(db))

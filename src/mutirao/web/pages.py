@@ -19,6 +19,7 @@ from mutirao.service import (
     containers,
     delivery,
     forges,
+    keys,
     leads,
     members,
     models,
@@ -79,8 +80,8 @@ async def installation_page(request: Request, who: Admin) -> Response:
 def _model_settings(who: Admin) -> dict[str, Any]:
     return {
         "model": models.default_model(who.app),
-        "variables": models.variables(who.app),
-        "providers": models.PROVIDERS,
+        "variables": keys.variables(who.app),
+        "providers": keys.PROVIDERS,
     }
 
 

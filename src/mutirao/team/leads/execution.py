@@ -54,7 +54,7 @@ def _adopt(run: Run, commands: Commands, in_force: Base) -> None:
             files = branches.unfinished(tx, run.row.session_id, "infrastructure")
             needed = files[-1].id if files else None
             settings = replace(settings, setup=commands.setup, check=commands.check, commands_need=needed)
-        if changed := [name for name, value in vars(settings).items() if value != getattr(project.settings, name)]:
+        if changed := settings.changed_from(project.settings):
             tx.update(project, settings=settings)
             tx.emit(run.source, ev.ProjectConfigured(tuple(changed)))
 

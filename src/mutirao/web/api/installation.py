@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, HTTPException, Request
 
 from mutirao.repo.forges.accounts import Kind
-from mutirao.service import demo, doctor, forges, founding, models, projects, status, verification
+from mutirao.service import demo, doctor, forges, founding, keys, models, projects, status, verification
 from mutirao.store.database import StorageError
 from mutirao.web.access import Admin, Anyone, SignedIn
 from mutirao.web.api import starting
@@ -59,7 +59,7 @@ class ModelSetting:
 
 @router.get("/model")
 async def get_model(who: Admin) -> ModelSetting:
-    return ModelSetting(models.default_model(who.app), models.variables(who.app))
+    return ModelSetting(models.default_model(who.app), keys.variables(who.app))
 
 
 class NewModel(Body):
@@ -73,12 +73,12 @@ class NewModel(Body):
 async def set_model(who: Admin, body: NewModel) -> None:
     """Test a model with one small request, then make it the default and store its key."""
     name = f"{body.provider}:{body.name.removeprefix(f'{body.provider}:')}"
-    await models.set_default(who.app, who.site.team.models, name, body.key, body.address)
+    await keys.set_default_model(who.app, who.site.team.models, name, body.key, body.address)
 
 
 @router.delete("/model/variables/{variable}", status_code=204)
 async def remove_variable(who: Admin, variable: str) -> None:
-    models.remove_variable(who.app, who.site.team.models, variable)
+    keys.remove_variable(who.app, who.site.team.models, variable)
 
 
 @router.get("/forges")

@@ -14,7 +14,7 @@ from mutirao.core.images import Backend
 from mutirao.core.permissions import Permissions
 from mutirao.core.policy import Profile
 from mutirao.core.project import ProjectSettings
-from mutirao.service import containers, members, models, overview, projects, resuming, spending
+from mutirao.service import containers, keys, members, models, overview, projects, resuming, spending
 from mutirao.views import documents
 from mutirao.web.access import Developer, Maintainer, Member, Owner, SignedIn, Viewer
 from mutirao.web.api.shapes import Body, Dollars, Line, Link, Text
@@ -77,7 +77,7 @@ async def change_settings(who: Owner, body: NewSettings) -> None:
         given["setup"] = None
     if body.env is not None:
         given["env"] = [*(name for name, value in settings.env.items() if "\n" not in value), *body.env]
-    for name in set(body.setup_secrets or ()).intersection(models.VARIABLES).difference(settings.setup_secrets):
+    for name in set(body.setup_secrets or ()).intersection(keys.VARIABLES).difference(settings.setup_secrets):
         raise UsageError(f"{name} is for reaching a model, so no sandbox may have it.")
     if body.models is not None:
         given["models"] = {role: name for role, name in body.models.items() if name}
