@@ -1,6 +1,7 @@
 import pytest
 
 from mutirao.core import flow
+from mutirao.core.artifacts import name_of
 
 
 def test_the_demo_goes_from_an_idea_to_a_merged_app_that_answers_over_http(mutirao):
@@ -40,5 +41,15 @@ def test_three_decisions_lead_to_stacked_branches_and_the_documents_land_with_th
     assert founder.repo.git("status", "--porcelain") == ""
 
 
-def test_the_manuals_diagram_is_the_one_that_the_code_draws(pytestconfig):
-    assert f"```mermaid\n{flow.diagram()}\n```" in (pytestconfig.rootpath / "docs" / "ideas.md").read_text()
+def test_the_manuals_diagram_follows_the_flow(pytestconfig):
+    boxes = []
+    for stage in flow.STAGES:
+        made = ", ".join(name_of(kind).replace("_", " ") for kind in stage.makes)
+        boxes.append(f'{stage.lead}["{stage.title}: {made}"]')
+        if stage.decision:
+            boxes.append(f'{stage.decision}(["You approve the {flow.subject_of(stage.decision)}"])')
+
+    assert (
+        "flowchart TD\n    " + "\n    --> ".join([*boxes, "developers"])
+        in (pytestconfig.rootpath / "docs" / "ideas.md").read_text()
+    )

@@ -107,7 +107,7 @@ def test_an_invitation_gives_its_role_once_unless_it_is_withdrawn_or_late_or_its
 
     first = invite("developer")
     caio("POST /login/link", secret=first, expect=401)
-    for name in ("owner", "architect", "dev-1", "x", "two words"):
+    for name in ("owner", "architect", "gate", "dev-1", "x", "two words"):
         register(first, name, expect=400)
     register(first, password="short", expect=400)
     register(first, "caio")

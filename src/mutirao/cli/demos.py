@@ -43,7 +43,7 @@ async def show(app: App, name: str, sandbox: Backend | None, image: str | None) 
         out.line("\nWith no terminal to ask on, the demo merges in your place.", "yellow")
     elif not await confirm(out, "\nMerge?"):
         return 0
-    named = [task.id for task, _ in flagged if task.kind == "infrastructure"]  # its CI file keeps it out of --all
+    named = [held.task.id for held in flagged if held.task.kind == "infrastructure"]  # its CI file flags it
     for names in ([named] if named else []) + [[]]:
         if exit_status := await session.merge(app, names, request.repo, None):
             return exit_status

@@ -82,14 +82,13 @@ def artifacts(
     json: options.Json = False,
 ) -> None:
     """Print what the leads have recorded for an idea, as Markdown."""
-    from mutirao.core.artifacts import name_of
     from mutirao.core.documents import pages
     from mutirao.service import leads
     from mutirao.views import documents
 
     known = leads.artifacts(app := options.open_app(), leads.resolve(app, idea, repo)[0])
     if json:
-        documents.show({name_of(kind): artifact for kind, artifact in known.latest.items()})
+        documents.show(known.by_name)
     else:
         Terminal().line(pages(known) or "Nothing has been recorded yet.")
 

@@ -13,6 +13,7 @@ from mutirao.store.rows import Approval, Task
 from mutirao.views import facts
 
 if TYPE_CHECKING:
+    from mutirao.service.delivery import LeftOut
     from mutirao.service.founding import Founded
     from mutirao.service.intake import Accepted
 
@@ -100,12 +101,12 @@ def diff(out: Terminal, patch: bytes) -> None:
     out.spans(*((line.removesuffix("\r") + "\n", styles.get(line[:1], "")) for line in lines), end="")
 
 
-def merge_plan(out: Terminal, taken: list[Task], left_out: list[tuple[Task, str]]) -> None:
+def merge_plan(out: Terminal, taken: list[Task], left_out: list["LeftOut"]) -> None:
     for task in taken:
         out.line(f"Taking {task.id} at {(task.published or '')[:12]}: {task.title}")
-    for task, why in left_out:
-        way = "" if why.startswith("it builds on") else f" To take it: mutirao merge {task.id}"
-        out.line(f"Leaving out {task.id}, because {why}.{way}", "yellow")
+    for held in left_out:
+        way = f" To take it: mutirao merge {held.task.id}" if held.may_be_named else ""
+        out.line(f"Leaving out {held.task.id}, because {held.why}.{way}", "yellow")
     if not taken:
         out.line("Nothing to merge.")
 

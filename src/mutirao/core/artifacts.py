@@ -165,6 +165,10 @@ class Artifacts:
         return replace(draft, version=known.version + 1 if known else 1)
 
     @property
+    def by_name(self) -> dict[str, Artifact]:
+        return {name_of(kind): artifact for kind, artifact in self.latest.items()}
+
+    @property
     def rules(self) -> tuple[Rule, ...]:
         return found.rules if (found := self.get(BusinessRules)) else ()
 

@@ -1,6 +1,6 @@
 """What the gates found out about one commit. The server gathers it; no model can assert it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 GateOutcome = Literal["pass", "fail", "could_not_run"]
@@ -84,7 +84,7 @@ class Evidence:
     notices: tuple[str, ...] = ()  # worth a look, but no reason to hold a merge back
     check: CheckResult | None = None
     cross_runs: CrossRuns | None = None
-    reviews: tuple[Review, ...] = field(default=())
+    reviews: tuple[Review, ...] = ()
     scan: ScanResult | None = None
 
     @property

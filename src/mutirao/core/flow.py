@@ -1,4 +1,4 @@
-"""The way from an idea to code. Its order is declared here alone, and the manual's diagram is drawn from it."""
+"""The way from an idea to code. Its order is declared here alone."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -56,12 +56,5 @@ def elect_image(routes: Sequence[art.Route]) -> tuple[str, str]:
     return image, f"The server chose the Architect's candidate for {modules} of {len(routes)} modules."
 
 
-def diagram() -> str:
-    boxes = []
-    for stage in STAGES:
-        made = ", ".join(art.name_of(kind).replace("_", " ") for kind in stage.makes)
-        boxes.append(f'{stage.lead}["{stage.title}: {made}"]')
-        if stage.decision:
-            boxes.append(f'{stage.decision}(["You approve the {stage.decision.removeprefix("approve_")}"])')
-    boxes += ['developers["Developers, by module"]', 'gates["Check, QA, SecOps"]', 'merge(["You merge"])']
-    return "flowchart TD\n    " + "\n    --> ".join(boxes)
+def subject_of(decision: str) -> str:
+    return decision.removeprefix("approve_")

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mutirao.core.edits import lines_of
-from mutirao.core.text import storable
+from mutirao.core.text import fence_after, storable
 
 ON_BASE = "base:"  # before a path, it has read_file take the file from the base commit
 INDEX_HEADING = "# Instructions for particular folders"
 MAX_CHARACTERS = 24_000
 _NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 _PLACE = re.compile(r"(?:(.*?)/)??(AGENTS\.md|CLAUDE\.md|\.claude/CLAUDE\.md)")
-_FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 _IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s`])+)")
 
 
@@ -72,10 +71,8 @@ def _is_flattened_link(text: str) -> bool:
 def _prose(text: str) -> str:
     lines, fence = [], ""
     for line in text[:MAX_CHARACTERS].split("\n"):
-        mark = found[1] if (found := _FENCE.match(line)) else ""
-        if fence:
-            fence = "" if mark.startswith(fence) else fence
-        elif not (fence := mark):
+        in_code, fence = fence, fence_after(line, fence)
+        if not (in_code or fence):
             lines.append(re.sub(r"`+[^`]*`+", "", line))
     return "\n".join(lines)
 

@@ -7,32 +7,8 @@ from collections.abc import Iterable
 
 Span = str | tuple[str, str]  # text, or text and its style
 
-_FILLERS = frozenset(
-    (
-        "a",
-        "an",
-        "the",
-        "to",
-        "of",
-        "for",
-        "with",
-        "that",
-        "their",
-        "its",
-        "and",
-        "i",
-        "want",
-        "um",
-        "uma",
-        "de",
-        "da",
-        "do",
-        "com",
-        "para",
-        "que",
-        "quero",
-    )
-)
+_FILLERS = "a an the to of for with that their its and i want um uma de da do com para que quero".split()  # noqa: SIM905
+_FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,})")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROL = re.compile(
@@ -98,3 +74,10 @@ def fenced(text: str, language: str = "") -> str:
     """A Markdown block that nothing in `text` can close."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def fence_after(line: str, fence: str) -> str:
+    """The code fence that is open after this line, given the one that was open before it."""
+    if not (found := _FENCE.match(line)):
+        return fence
+    return found[1] if not fence else "" if found[1].startswith(fence) else fence

@@ -78,7 +78,7 @@ def _decision(tx: Transaction, approval: Approval) -> Notice | None:
     if action is None:
         wish = f"asks: {quoted(approval.reason)}"
     elif action.type in flow.DECISIONS:
-        wish = f"asks you to approve the {action.type.removeprefix('approve_')}"
+        wish = f"asks you to approve the {flow.subject_of(action.type)}"
     else:
         subject = opening_words(action.subject) if action.type == "terminal" else quoted(action.subject, 80)
         wish = f"asks for approval ({action.type.replace('_', ' ')}): {subject}"

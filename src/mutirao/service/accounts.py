@@ -24,8 +24,9 @@ SESSION_SECONDS = 30 * 24 * 3600
 _LIFETIMES = {"session": SESSION_SECONDS, "link": 15 * 60, "invitation": 7 * 24 * 3600}
 _BY_LINK = "opened with a link"
 _NAME = re.compile(r"[a-z][a-z0-9._-]{1,31}")
-# The log names people and agents alike.
-_RESERVED = {LOCAL_OWNER, "server", names.SETUP, names.GATES, names.WORKFLOWS, *names.LEADS, *names.REVIEWERS}
+# The log names people, agents and parts of the server alike.
+_RESERVED = {LOCAL_OWNER, "server", "gate", "forge"}
+_RESERVED |= {names.SETUP, names.GATES, names.WORKFLOWS, *names.LEADS, *names.REVIEWERS}
 _HASHER = PasswordHasher()  # argon2id, with RFC 9106's parameters for little memory
 _BY_DIGEST = sa.select(credentials).where(credentials.c.digest == sa.bindparam("digest"))
 

@@ -40,8 +40,15 @@ async def patches(app: App, task: Task) -> list[tuple[str, str, bytes]]:
     return await mirror_of(app, task.project_id).patches(task.start, task.commit) if task.commit else []
 
 
-def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[tuple[Task, str]]]:
-    """What `merge --all` takes, in the order in which they were tried together, and what it leaves out and why."""
+@dataclass(frozen=True)
+class LeftOut:
+    task: Task
+    why: str
+    may_be_named: bool  # or else what it builds on must go first
+
+
+def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[LeftOut]]:
+    """What `merge --all` takes, in the order in which they were tried together, and what it leaves out."""
     taken: dict[str, Task] = {}
     left_out = []
     with app.db.read() as tx:
@@ -50,7 +57,7 @@ def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[tuple[Task, 
         for task in tx.select(Task, *ready, order="ready_at"):
             missing = [need for need in needs.get(task.id, ()) if need not in taken]
             if why := f"it builds on {listing(missing)}" if missing else _reservation(task):
-                left_out.append((task, why))
+                left_out.append(LeftOut(task, why, may_be_named=not missing))
             else:
                 taken[task.id] = task
     return list(taken.values()), left_out

@@ -154,8 +154,7 @@ def drop(app: App, name: str) -> Idea:
                 handoffs.stand_down(tx, run, app.person)
             else:
                 runs.finish(tx, run)
-            for message in messages.queued(tx, run.id):
-                messages.cancel(tx, message, source)
+            messages.cancel_all(tx, run.id, source)
         for handoff in handoffs.open_offers(tx, idea.project_id):
             handoffs.supersede(tx, handoff, app.person)
         if planned:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from mutirao.core import names
 from mutirao.core.actions import Action
 from mutirao.core.errors import MutiraoError
 from mutirao.core.pull_requests import as_shown, is_addressed_to_us
@@ -14,7 +13,7 @@ from mutirao.repo import upstream
 from mutirao.repo.forges.forge import Forge, PullRequest
 from mutirao.service import messaging, projects, steering
 from mutirao.service.app import App
-from mutirao.store import dependencies, runs
+from mutirao.store import dependencies
 from mutirao.store.rows import Base, Project, Task
 from mutirao.store.transaction import Transaction
 from mutirao.team import bases, briefs, lifecycle, pull_requests, stacking
@@ -93,8 +92,7 @@ class Follower:
         excused = {check.name for check in await self.forge.failed_checks(self.task.start)}
         if ours := [(one_line(storable(one.name)), storable(one.detail)) for one in failed if one.name not in excused]:
             with self._unmoved(commit) as (tx, task):
-                developer = lifecycle.developer_run(tx, tx.update(task, evidence=None))
-                gates = runs.create(tx, lifecycle.colleague(developer, names.GATES, lane=f"gates of {developer.lane}"))
+                gates = lifecycle.create_cycle(tx, lifecycle.developer_run(tx, tx.update(task, evidence=None)))
                 reason = f"CI failed: {listing(name for name, _ in ours)}"
                 lifecycle.send_back(tx, gates, reason, briefs.after_red_ci(ours))
 

@@ -45,9 +45,7 @@ def report(app: App, repo: str | None) -> Report:
     return Report(
         **sections,
         ideas=[view for view in ideas if view.next_command],
-        held={
-            task.id: why for project in projects.values() for task, why in delivery.mergeable(app, project.source)[1]
-        },
+        held={held.task.id: held.why for project_id in projects for held in delivery.mergeable(app, project_id)[1]},
         stalls=[project.stalled for project in projects.values() if project.stalled],
         by_role={role: total([spent[role] for spent in by_task.values() if role in spent]) for role in roles},
         by_task=by_task,

@@ -9,7 +9,7 @@ from mutirao.core.states import FINISHED, WORKING, TaskState
 from mutirao.core.text import listing
 from mutirao.service.app import App, find_task
 from mutirao.store import dependencies, log, runs
-from mutirao.store.rows import RunRow, Task
+from mutirao.store.rows import Task
 from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Source, Transaction
@@ -62,7 +62,7 @@ def dependents(app: App, name: str) -> list[str]:
 
 def _halt(tx: Transaction, app: App, task: Task) -> None:
     if task.run_id:
-        runs.park(tx, tx.get(RunRow, task.run_id), "stop", by=app.person)
+        runs.park(tx, lifecycle.current_run(tx, task), "stop", by=app.person)
     else:
         tx.update(task, waiting_for="stop")
         tx.emit(Source.of(task, app.person), ev.RunWaiting("stop"))

@@ -35,6 +35,11 @@ def cancel(tx: Transaction, message: Message, source: Source) -> None:
     tx.emit(source, ev.MessageCancelled(message.id))
 
 
+def cancel_all(tx: Transaction, recipient: str, source: Source) -> None:
+    for message in queued(tx, recipient):
+        cancel(tx, message, source)
+
+
 def deliver(tx: Transaction, run: Run) -> bool:
     """Move the queue into the run's history, together and in order. Return whether there was any."""
     waiting = queued(tx, run.row.handle)

@@ -25,7 +25,6 @@ from mutirao.repo.mirror import ChangeTooLarge, Mirror
 from mutirao.store import dependencies, log, messages, runs
 from mutirao.store.rows import Base
 from mutirao.store.runs import Run, Suspended
-from mutirao.store.transaction import Source
 from mutirao.team import bases, briefs, checking, lifecycle, merge_queue, pull_requests, scanning, stacking
 from mutirao.team.cross_runs import cross_run
 from mutirao.team.team import Team, developer_tree
@@ -64,9 +63,8 @@ class Cycle:
         await self._scan()
         place = None
         if self.task.from_backlog:
-            place = await merge_queue.Applicant(
-                self.team, self.run, self.task, self.base, committed.commit
-            ).find_place()
+            applicant = merge_queue.Applicant(self.team, self.run, self.task, self.base, committed.commit)
+            place = await applicant.find_place()
         await self._publish(place)
 
     def _wait_for_plan(self) -> None:
@@ -197,7 +195,7 @@ class Cycle:
 
     async def _delegate(self, reviewer: str) -> NoReturn:
         """Start the reviewer's run and wait for it. Its verdict wakes this one."""
-        commit, row = self.evidence.commit, self.run.row
+        commit = self.evidence.commit
         diff = decode(await self.mirror.diff(self.task.start, commit))
         if len(diff) > briefs.MAX_DIFF_CHARACTERS:
             diff = briefs.in_place_of_diff((await self.mirror.describe(self.task.start, commit))[0])
@@ -206,10 +204,8 @@ class Cycle:
             last = next((review for review in reversed(earlier) if review.reviewer == reviewer), None)
             baseline, needs = bases.describe(tx, self.base.id), dependencies.needs(tx, self.task.id)
             brief = briefs.for_reviewer(self.task, needs, self.evidence, baseline, diff, last)
-            runs.park(tx, row, "colleague")
-            delegate = runs.create(tx, lifecycle.colleague(row, reviewer, lane=row.lane, parent_id=row.id))
             tx.emit(self.run.source, ev.DelegationStarted(reviewer, commit))
-            tx.emit(Source.of(delegate), ev.RunStarted(reviewer, self.base.context, brief))
+            lifecycle.delegate(tx, self.run.row, ev.RunStarted(reviewer, self.base.context, brief))
         raise Suspended
 
     async def _scan(self) -> None:

@@ -37,8 +37,7 @@ def _move(tx: Transaction, task: Task, state: TaskState, note: str, by: str | No
     if state in FINISHED:
         for run in runs.unfinished(tx, task.id):
             runs.finish(tx, run)
-        for message in messages.queued(tx, task.id):
-            messages.cancel(tx, message, Source.of(task, by))
+        messages.cancel_all(tx, task.id, Source.of(task, by))
         project = tx.get(Project, task.project_id)
         if project.settings.commands_need == task.id:
             tx.update(project, settings=replace(project.settings, commands_need=None))
@@ -59,13 +58,18 @@ def _move(tx: Transaction, task: Task, state: TaskState, note: str, by: str | No
             tx.update(dependent, notes=(*dependent.notes, briefs.dependency_dropped(task)))
             dependencies.add(tx, dependent.id, inherited)
         if dependent.waiting_for == "dependency" and not tx.get(Task, dependent.id).unmet:
-            runs.wake(tx, tx.get(RunRow, dependent.run_id or ""))
+            runs.wake(tx, current_run(tx, dependent))
     return [] if state == "awaiting_user" else dependents
 
 
 def _developer(tx: Transaction, task: Task) -> Developer | None:
     """A lead's branch has none."""
     return tx.find(Developer, task.project_id, task.developer or "")
+
+
+def current_run(tx: Transaction, task: Task) -> RunRow:
+    assert task.run_id
+    return tx.get(RunRow, task.run_id)
 
 
 def developer_run(tx: Transaction, task: Task) -> RunRow:
@@ -90,18 +94,22 @@ def _new_cycle(tx: Transaction, task: Task, report: ev.GatesStarted | None, comm
             runs.finish(tx, run)
     runs.park(tx, developer, "colleague")
     tx.update(task, evidence=None)
-    # The gates have a lane of their own, so the developer goes on to its next task meanwhile.
-    cycle = runs.create(tx, colleague(developer, names.GATES, lane=f"gates of {developer.lane}"))
+    cycle = create_cycle(tx, developer)
     tx.emit(Source.of(cycle), report or log.of_task(tx, task.id, ev.GatesStarted)[-1])
     if commit := commit or (task.commit if task.kind != "code" else None):  # a lead has no tree to commit
         tx.emit(Source.of(cycle), ev.Committed(commit))
+
+
+def create_cycle(tx: Transaction, developer: RunRow) -> RunRow:
+    """The gates have a lane of their own, so the developer goes on to its next task meanwhile."""
+    return runs.create(tx, colleague(developer, names.GATES, lane=f"gates of {developer.lane}"))
 
 
 def hold_for_plan(tx: Transaction, task: Task) -> bool:
     """A lead's branch meets its gates only once the plan, with its commands, has been approved."""
     if tx.get(Idea, task.session_id).state == "building":
         return False
-    runs.park(tx, tx.get(RunRow, task.run_id or ""), "plan", "Its gates run once the plan is approved.")
+    runs.park(tx, current_run(tx, task), "plan", "Its gates run once the plan is approved.")
     return True
 
 
@@ -117,6 +125,20 @@ def colleague(run: RunRow, role: str, *, lane: str, parent_id: str | None = None
         agent=role,
         lane=lane,
     )
+
+
+def delegate(tx: Transaction, run: RunRow, start: ev.RunStarted) -> None:
+    """Start a model's run in this one's lane, and wait for it."""
+    runs.park(tx, run, "colleague")
+    tx.emit(Source.of(runs.create(tx, colleague(run, start.role, lane=run.lane, parent_id=run.id))), start)
+
+
+def report_back(tx: Transaction, run: RunRow) -> RunRow:
+    """End a delegate's run, and wake and return the one that waits for it."""
+    assert run.parent_id
+    runs.finish(tx, run)
+    runs.wake(tx, parent := tx.get(RunRow, run.parent_id))
+    return parent
 
 
 def reopen(tx: Transaction, task: Task, note: str = "", *, by: str | None = None) -> None:
@@ -153,7 +175,7 @@ def block(tx: Transaction, run: RunRow, failure: Failure) -> None:
         runs.finish(tx, run)
         for task in tx.select(Task, tasks.c.state.in_(WORKING), tasks.c.base_id == run.base_id):
             if task.run_id:
-                runs.move(tx, tx.get(RunRow, task.run_id), "waiting", "resume")
+                runs.move(tx, current_run(tx, task), "waiting", "resume")
             _block_task(tx, task, failure)
         return
     if run.parent_id:

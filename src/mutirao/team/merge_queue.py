@@ -86,9 +86,7 @@ class Applicant:
             await self._evict(misfits, tip)
         with self.run.transaction() as tx:
             if members == self._members(tx):
-                if stale := tx.find(MergeQueue, task.project_id, task.base_branch):
-                    tx.delete(stale)
-                return tx.insert(MergeQueue(project_id=task.project_id, branch=task.base_branch, base=tip, head=head))
+                return tx.put(MergeQueue(project_id=task.project_id, branch=task.base_branch, base=tip, head=head))
             runs.move(tx, self.run.row, "ready")
         raise Suspended
 

@@ -55,10 +55,8 @@ class Train:
     def __init__(self, team: Team, project: Project, branch: str, settled: Callable[[str], Awaitable[None]]) -> None:
         """`settled` is given each task's id once it has been merged or sent back."""
         self.team, self.project, self.branch, self._settled = team, project, branch, settled
-        self.mirror, self.upstream = (
-            Mirror(team.db.home.folder(project.id).mirror),
-            upstream.upstream_of(project.source),
-        )
+        self.mirror = Mirror(team.db.home.folder(project.id).mirror)
+        self.upstream = upstream.upstream_of(project.source)
         self.aboard: dict[str, Merge] = {}
         self._tip = self._head = ""  # the branch as it is, and as it will be
         self._base: Base | None = None  # has today's commands

@@ -3,11 +3,11 @@
 from mutirao.actions.proposals import ask
 from mutirao.core import events as ev
 from mutirao.core.evidence import Review
-from mutirao.store import runs
-from mutirao.store.rows import Base, RunRow
+from mutirao.store.rows import Base
 from mutirao.store.runs import Run
 from mutirao.store.transaction import Source
-from mutirao.team.developing import play
+from mutirao.team import lifecycle
+from mutirao.team.playing import play
 from mutirao.team.team import Team
 
 
@@ -30,7 +30,4 @@ async def review(team: Team, run: Run) -> None:
             suggestions=tuple(verdict["suggestions"]),
             proofs=tuple(proofs.get(number, "") for number, _ in enumerate(task.criteria, 1)),
         )
-        lead = tx.get(RunRow, run.row.parent_id or "")
-        runs.finish(tx, run.row)
-        tx.emit(Source.of(lead), ev.DelegationCompleted(result))
-        runs.wake(tx, lead)
+        tx.emit(Source.of(lifecycle.report_back(tx, run.row)), ev.DelegationCompleted(result))

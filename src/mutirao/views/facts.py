@@ -131,7 +131,7 @@ def of_request(approval: Approval) -> Iterator[Fact]:
             yield from of_question(number, question)
         return
     if approval.action.type in flow.DECISIONS:
-        yield Fact("decision", f"Approve the {approval.action.type.removeprefix('approve_')}?", "bold")
+        yield Fact("decision", f"Approve the {flow.subject_of(approval.action.type)}?", "bold")
         yield Fact("", approval.action.details["document"])
         return
     yield Fact(approval.action.type.replace("_", " "), approval.action.subject, "bold")

@@ -4,6 +4,7 @@ from mutirao.core import events as ev
 from mutirao.core import flow
 from mutirao.core.journal import STEP
 from mutirao.core.text import Span, count, listing, one_line
+from mutirao.team.lifecycle import MAX_ROUNDS
 
 KINDS: tuple[type[ev.Event], ...] = (
     *(ev.ActionCreated, ev.ActionDenied, ev.AgentError, ev.BaseReady, ev.Checked, ev.Committed, ev.Compacted),
@@ -67,7 +68,8 @@ def narrate(event: ev.Event) -> list[Span]:
         case ev.TaskMoved(state="closed"):
             return [f"closed. {one_line(event.note, 160)}"]
         case ev.TaskReturned():
-            return [(f"back to the developer, correction {event.round} of 3: {one_line(event.reason, 80)}", "yellow")]
+            which = f"correction {event.round} of {MAX_ROUNDS}"
+            return [(f"back to the developer, {which}: {one_line(event.reason, 80)}", "yellow")]
         case ev.TurnEnded():
             return recount(event)
         case ev.HandoffAccepted() if event.sender in flow.STAGE_OF:
@@ -97,7 +99,7 @@ def narrate(event: ev.Event) -> list[Span]:
             return [("stopped the task", "yellow")]
         case ev.RunWaiting():
             return [(f"waits for {event.waiting_for}: {one_line(event.note, 160)}", "yellow")]
-        case ev.CrossChecked(result=cross) if "test file" not in cross.new_tests:
+        case ev.CrossChecked(result=cross) if cross.old_tests:  # it has none where no test changed
             return [_mark(not cross.flags), one_line(f"{cross.new_tests}; {cross.old_tests}", 200)]
         case ev.QueueRefused():
             return [

@@ -10,11 +10,12 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import HTTPConnection
 
+from mutirao.core import names
 from mutirao.core.actions import Role, has_role
 from mutirao.core.errors import Forbidden, NotFound
 from mutirao.service import accounts, members, threads
 from mutirao.service.app import LOCAL_OWNER, App
-from mutirao.store.rows import Credential, Project, Task
+from mutirao.store.rows import Credential, Idea, Project, Task
 from mutirao.web.guard import SAFE_METHODS
 from mutirao.web.site import Site
 
@@ -35,6 +36,11 @@ class Visitor:
         """Known to our own pages alone."""
         return hashlib.sha256(f"csrf {self.credential.digest}".encode()).hexdigest()
 
+    @property
+    def cursors(self) -> dict[str, int]:
+        """Where each of their projects' logs ended as the request came in."""
+        return {project_id: project.last_seq for project_id, (project, _) in self.projects.items()}
+
     def may(self, project_id: str, minimum: Role) -> bool:
         return project_id in self.projects and has_role(self.projects[project_id][1], minimum)
 
@@ -50,6 +56,11 @@ class Member(Visitor):
         if task := self.thread(task_id).task:
             return task
         raise NotFound("This project has no such task.")
+
+    def idea(self, idea_id: str) -> Idea:
+        idea = self.thread(f"{names.CREATIVE}@{idea_id}").idea
+        assert idea
+        return idea
 
 
 async def _site(request: Request) -> Site:

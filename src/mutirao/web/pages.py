@@ -33,7 +33,7 @@ from mutirao.service import (
 from mutirao.store.budgets import total
 from mutirao.web import diffs, drawings, transcript
 from mutirao.web.access import Admin, Anyone, Developer, SignedIn, Viewer, identify
-from mutirao.web.api import ideas, installation
+from mutirao.web.api import installation
 from mutirao.web.api.shapes import Seq
 from mutirao.web.guard import host_name
 from mutirao.web.templates import render, render_prose
@@ -174,7 +174,7 @@ async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = 
 @router.get(f"{PROJECT}/artifacts")
 async def artifacts(request: Request, who: Viewer, idea: str | None = None) -> Response:
     every = leads.of_project(who.app, who.project.id)
-    chosen = ideas.find(who, idea) if idea else next(reversed(every), None)
+    chosen = who.idea(idea) if idea else next(reversed(every), None)
     known = leads.artifacts(who.app, chosen) if chosen else art.Artifacts()
     context = known.get(art.C4Diagram)
     return await render_prose(
@@ -184,7 +184,7 @@ async def artifacts(request: Request, who: Viewer, idea: str | None = None) -> R
         ideas=every,
         idea=chosen,
         pages={name: text for name in documents.PAGES if (text := documents.pages(known, [name]))},
-        versions={art.name_of(kind): artifact.version for kind, artifact in known.latest.items()},
+        versions={name: artifact.version for name, artifact in known.by_name.items()},
         module_map=drawings.system(known.modules, None) if known.modules else None,
         c4=drawings.system(known.modules, context) if known.modules and context else None,
     )

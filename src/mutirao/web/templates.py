@@ -93,9 +93,9 @@ environment.globals |= {"facts": facts, "flow": flow, "minimum_role": MINIMUM_RO
 
 
 def render(name: str, request: Request, who: Visitor | None, *, status: int = 200, **context: Any) -> HTMLResponse:
-    waiting: dict[str, int] = {}
+    waiting: Counter[str] = Counter()
     for _, project_id, number in overview.waiting(who.app, who.projects) if who else ():
-        waiting[project_id] = waiting.get(project_id, 0) + number
+        waiting[project_id] += number
     page = environment.get_template(f"{name}.html").render(
         who=who,
         project=getattr(who, "project", None),
@@ -103,7 +103,7 @@ def render(name: str, request: Request, who: Visitor | None, *, status: int = 20
         scripted=isinstance(who, Member) and overview.is_scripted(who.app, who.project.id),
         waiting=waiting,
         # Read before the page's own data, so that the page's stream can miss nothing.
-        cursor=cursor_text({key: found.last_seq for key, (found, _) in who.projects.items()}) if who else "",
+        cursor=cursor_text(who.cursors) if who else "",
         theme=request.cookies.get("theme", ""),
         **context,
     )

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
+from mutirao.core.text import fence_after
+
 Values = dict[str, list[str]]
 
 # Where a file has several names for a field of one value, the first of them here is the one meant.
@@ -29,7 +31,6 @@ LIST_MARK = re.compile(
     r"\s*+(?:(?:[-*+\u2022\u2013]|(?P<number>\d{1,9})[.)])(?:\s+|$)|(?:-|(?P<tight>\d{1,9})[.)])(?=[A-Z\[])"
     r"|(?=\[[ xX]\] ))(?:\[(?P<box>[ xX/~-]?)\](?!\()\s*)?"
 )
-_FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,})")
 _HEADING = re.compile(r"(?:#{1,6}|h[1-6]\.) +")
 _LABEL = re.compile(r"[*_]{0,3}([A-Za-z][A-Za-z _-]{1,24}?)[*_]{0,3}(?::[*_]{0,3}|$)")
 _PHRASE = re.compile(rf"(?i:[*_]{{0,3}}(depends on|blocked by)[*_]{{0,3}} +)|(?i:(after|needs|requires) +)(?={ID}|\d)")
@@ -53,13 +54,6 @@ def heading(line: str) -> str | None:
 
 def indent(line: str) -> int:
     return len(line) - len(line.lstrip())
-
-
-def fence_after(line: str, fence: str) -> str:
-    """The code fence that is open after this line, given the one that was open before it."""
-    if not (found := _FENCE.match(line)):
-        return fence
-    return found[1] if not fence else "" if found[1].startswith(fence) else fence
 
 
 def labelled(line: str) -> tuple[str | None, str]:

@@ -14,7 +14,6 @@ from mutirao.core.backlog.fields import (
     ID,
     LIST_MARK,
     TRACKER_ID,
-    fence_after,
     field_named,
     heading,
     in_text,
@@ -22,6 +21,7 @@ from mutirao.core.backlog.fields import (
     labelled,
 )
 from mutirao.core.backlog.tickets import MAX_TICKETS, BacklogError, Ticket, is_done, ticket, unwrapped
+from mutirao.core.text import fence_after
 
 Line = tuple[int, str]
 _DASH = r"[-\u2013\u2014]"

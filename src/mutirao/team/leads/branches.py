@@ -104,7 +104,7 @@ async def submit(run: Run, idea: Idea, hand_in: ev.HandedIn, change: Change) -> 
         lifecycle.start_gates(tx, task, change.report, commit)
         task = tx.get(Task, task.id)
         if stopped:
-            runs.park(tx, tx.get(RunRow, task.run_id or ""), "stop")
+            runs.park(tx, lifecycle.current_run(tx, task), "stop")
         else:
             lifecycle.hold_for_plan(tx, task)
         for other in returned[1:]:  # one hand-in answers them all, as they build on this one

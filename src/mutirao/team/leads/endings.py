@@ -8,7 +8,6 @@ from mutirao.actions.workspace import Workspace
 from mutirao.agent.tools.reports import Report
 from mutirao.agent.tools.tool import ToolError
 from mutirao.core import artifacts as art
-from mutirao.core import events as ev
 from mutirao.core import flow, names, validation
 from mutirao.core.forms import Question
 from mutirao.core.text import listing
@@ -17,13 +16,12 @@ from mutirao.store.rows import Idea, Task
 from mutirao.store.runs import Run
 from mutirao.store.tables import tasks
 from mutirao.team.leads import handoffs
-from mutirao.team.leads.recording import known_to, refuse
+from mutirao.team.leads.recording import known_to, recorded_files, refuse
 
 
 def gaps(run: Run) -> list[str]:
     """What keeps a lead's work from being handed in. Its artifacts may have been overtaken by those they cite."""
     idea, known = known_to(run)
-    infra = run.row.role == names.INFRA
     found = []
     for kind in flow.STAGE_OF[run.row.role].makes:
         if artifact := known.get(kind):
@@ -32,8 +30,7 @@ def gaps(run: Run) -> list[str]:
             found.append(f"{art.name_of(kind)} has not been recorded.")
     if run.row.role == names.DEV_LEAD and (too_late := _started_but_changed(run, idea, known)):
         found.append(f"{listing(too_late)} has started, so keep it exactly as it was. Add a task for the change.")
-    files = {file.path: file.content for file in run.journal.all(ev.FileRecorded)}
-    if infra and idea.new_branches and not files.get("Dockerfile"):
+    if run.row.role == names.INFRA and idea.new_branches and not recorded_files(run).get("Dockerfile"):
         found.append("A new repository needs a `Dockerfile`. Give it with `record_file`.")
     return found
 

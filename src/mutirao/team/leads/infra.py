@@ -15,9 +15,10 @@ from mutirao.core.text import listing
 from mutirao.sandbox.broker import Environment
 from mutirao.store.rows import Container
 from mutirao.store.runs import Run
-from mutirao.team.leads.recording import known_to
+from mutirao.team.leads.recording import known_to, recorded_files
 
 MAX_FILE_CHARACTERS = 200_000
+_RUNNING = "it is already running"
 
 
 class RecordFile(Tool):
@@ -35,7 +36,7 @@ class RecordFile(Tool):
             raise ToolError(problem)
         if self.delete == (self.content is not None):
             raise ToolError("Give either `content` or `delete`.")
-        others = (file.path for file in workspace.run.journal.all(ev.FileRecorded) if file.content is not None)
+        others = recorded_files(workspace.run)
         if clash := next((p for p in others if p.startswith(f"{self.path}/") or self.path.startswith(f"{p}/")), None):
             raise ToolError(f"You have recorded {clash}, and one name cannot be both a file and a folder.")
         if changes.is_ci(self.path) and not self.delete:
@@ -121,7 +122,7 @@ async def _start(run: Run, key: str, known: Artifacts, choice: ProjectImage | No
         except Denied as denial:
             refusal = denial.reason
     if refusal:
-        needless = refusal == "it is already running"
+        needless = refusal == _RUNNING
         text = f"It was refused: {refusal}." + " Nothing needs doing." * needless
         run.record(attempt := ev.StartAttempted(key, needless, text))
         return attempt
@@ -147,7 +148,7 @@ def _local_refusal(run: Run, known: Artifacts, choice: ProjectImage | None, want
     with run.db.read() as tx:
         container = tx.find(Container, run.project.id)
     if container and container.state == "running":
-        return "it is already running"
+        return _RUNNING
     with run.db.home.lock(f"provision-{run.project.id}", wait=False) as is_free:
         if not is_free:
             return "it is already provisioning"

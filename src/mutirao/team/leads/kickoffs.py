@@ -1,10 +1,9 @@
 """Everything that the server writes for a lead to read, other than role prompts and tool results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from mutirao.core import artifacts as art
 from mutirao.core import documents, flow
-from mutirao.core import events as ev
 from mutirao.core.text import bullets, clip, fenced
 from mutirao.store.rows import Handoff, Idea, Task
 
@@ -57,14 +56,13 @@ def progress(tasks: Sequence[Task]) -> str:
     return f"The approved plan's tasks stand so: {states}. Only those still `todo` can be changed or dropped."
 
 
-def for_workflows(idea: Idea, known: art.Artifacts, files: Sequence[ev.FileRecorded], request: str) -> str:
-    latest = {file.path: file.content for file in files}
+def for_workflows(idea: Idea, known: art.Artifacts, files: Mapping[str, str], request: str) -> str:
     sections = [
         f"# The idea\n\n{fenced(clip(idea.said[0], 4000))}",
         f"Work is merged into `{idea.base_branch}`.",
         documents.running(known),
         f"The project's image is `{image.image}`." if (image := known.get(art.ProjectImage)) else "",
-        *(f"Infra's `{path}`:\n\n{fenced(clip(text, 6000))}" for path, text in latest.items() if text),
+        *(f"Infra's `{path}`:\n\n{fenced(clip(text, 6000))}" for path, text in files.items() if text),
         f"# What the Infra lead asks\n\n{request or 'Write the CI.'}",
     ]
     return "\n\n".join(filter(None, sections))

@@ -9,6 +9,7 @@ from mutirao.actions.workspace import Workspace
 from mutirao.agent.tools.tool import Answer, Tool, ToolError
 from mutirao.core import artifacts as art
 from mutirao.core import documents, names, validation
+from mutirao.core import events as ev
 from mutirao.core.text import bullets
 from mutirao.store import ideas
 from mutirao.store.rows import Idea
@@ -21,6 +22,12 @@ def known_to(run: Run) -> tuple[Idea, art.Artifacts]:
     with run.db.read() as tx:
         idea = tx.get(Idea, run.row.session_id)
         return idea, ideas.artifacts(tx, idea, drafts_of=[run.row.role])
+
+
+def recorded_files(run: Run) -> dict[str, str]:
+    """Infra's, as they stand now."""
+    latest = {file.path: file.content for file in run.journal.all(ev.FileRecorded)}
+    return {path: content for path, content in latest.items() if content is not None}
 
 
 def refuse(outcome: str, problems: Sequence[str]) -> None:

@@ -16,10 +16,10 @@ from mutirao.store.rows import AutonomyRule, Base, Idea, Task
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
-from mutirao.team.developing import play
 from mutirao.team.leads import branches, endings, handoffs, infra, kickoffs, repository
 from mutirao.team.leads.following import follow_up
 from mutirao.team.leads.recording import known_to
+from mutirao.team.playing import play
 from mutirao.team.team import Team
 
 

@@ -4,13 +4,14 @@ from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.artifacts import Artifacts
 from mutirao.core.errors import Failed
-from mutirao.store import budgets, log, runs
-from mutirao.store.rows import Idea, RunRow
+from mutirao.store import budgets, log
+from mutirao.store.rows import Idea
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.transaction import Source
 from mutirao.team import lifecycle
-from mutirao.team.developing import play
 from mutirao.team.leads import branches, kickoffs
+from mutirao.team.leads.recording import recorded_files
+from mutirao.team.playing import play
 from mutirao.team.team import Team
 
 
@@ -22,11 +23,9 @@ def delegate_if_needed(run: Run, idea: Idea, known: Artifacts, hand_in: ev.Hande
     if not hand_in.ci_request and (written or not idea.new_branches):
         return
     assert run.journal.start
-    brief = kickoffs.for_workflows(idea, known, run.journal.all(ev.FileRecorded), hand_in.ci_request)
+    brief = kickoffs.for_workflows(idea, known, recorded_files(run), hand_in.ci_request)
     with run.transaction() as tx:
-        runs.park(tx, run.row, "colleague")
-        delegate = runs.create(tx, lifecycle.colleague(run.row, names.WORKFLOWS, lane=run.row.lane, parent_id=run.id))
-        tx.emit(Source.of(delegate), ev.RunStarted(names.WORKFLOWS, run.journal.start.context, brief))
+        lifecycle.delegate(tx, run.row, ev.RunStarted(names.WORKFLOWS, run.journal.start.context, brief))
     raise Suspended
 
 
@@ -37,10 +36,8 @@ async def write(team: Team, run: Run) -> None:
         failure = error.failure
         raise Failed(failure.origin, f"The workflows subagent failed. {failure.reason}", failure.advice) from error
     with run.transaction() as tx:
-        lead = tx.get(RunRow, run.row.parent_id or "")
+        lead = lifecycle.report_back(tx, run.row)
         hand_in = log.of_runs(tx, [lead.id], [ev.HandedIn])[-1]
-        runs.finish(tx, run.row)
         file = ev.FileRecorded(workflow["path"], workflow["content"])
         tx.emit(Source.of(lead, run.row.agent), file, ev.WorkflowWritten(hand_in.call))
         budgets.renew(tx, lead)  # the subagent spends its lead's
-        runs.wake(tx, lead)

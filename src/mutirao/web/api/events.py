@@ -58,13 +58,12 @@ def cursor_text(cursors: dict[str, int]) -> str:
 
 
 def _cursors(who: Visitor, given: str | None) -> dict[str, int]:
-    ends = {project_id: project.last_seq for project_id, (project, _) in who.projects.items()}
     if not given:
-        return ends
+        return who.cursors
     if not re.fullmatch(r"\w+:[0-9]{1,16}(,\w+:[0-9]{1,16})*", given):
         raise UsageError("That is not an id that this stream gave.")
     seen = {project_id: int(seq) for project_id, seq in (part.split(":") for part in given.split(","))}
-    return {project_id: min(seen.get(project_id, 0), end) for project_id, end in ends.items()}
+    return {project_id: min(seen.get(project_id, 0), end) for project_id, end in who.cursors.items()}
 
 
 def _projects_now(who: Visitor) -> Collection[str] | None:

@@ -4,22 +4,13 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from mutirao.core import names
-from mutirao.core.artifacts import name_of
 from mutirao.service import leads, progress
-from mutirao.store.rows import Idea
 from mutirao.views import documents
-from mutirao.web.access import Developer, Member, Viewer
+from mutirao.web.access import Developer, Viewer
 from mutirao.web.api import starting
 from mutirao.web.api.shapes import Body, Limits, Started, Text
 
 router = APIRouter(prefix="/projects/{project}")
-
-
-def find(who: Member, idea_id: str) -> Idea:
-    idea = who.thread(f"{names.CREATIVE}@{idea_id}").idea
-    assert idea
-    return idea
 
 
 @router.get("/ideas")
@@ -39,12 +30,12 @@ async def add_idea(who: Developer, body: NewIdea) -> Started:
 @router.get("/ideas/{idea}/artifacts")
 async def get_artifacts(who: Viewer, idea: str) -> dict[str, Any]:
     """The latest version of each, by name."""
-    return {name_of(kind): artifact for kind, artifact in leads.artifacts(who.app, find(who, idea)).latest.items()}
+    return leads.artifacts(who.app, who.idea(idea)).by_name
 
 
 @router.post("/ideas/{idea}/close", status_code=204)
 async def close_idea(who: Developer, idea: str) -> None:
-    leads.drop(who.app, find(who, idea).id)
+    leads.drop(who.app, who.idea(idea).id)
 
 
 class Handing(Body):

@@ -126,7 +126,8 @@ class MergePlan:
 async def plan_merge(who: Viewer) -> MergePlan:
     """What is ready and needs no second look, and why the other ready tasks must be named."""
     taken, left_out = delivery.mergeable(who.app, who.project.id)
-    return MergePlan({task.id: task.published or "" for task in taken}, {task.id: why for task, why in left_out})
+    commits = {task.id: task.published or "" for task in taken}
+    return MergePlan(commits, {held.task.id: held.why for held in left_out})
 
 
 @dataclass(frozen=True)
