@@ -279,3 +279,13 @@ def test_a_second_revision_reaches_a_lead_who_still_has_the_branch(founder, mode
     founder("revise", "infra", "Port 80.")
     founder.work()
     assert "Port 80." in model.of("infra-lead")[-1].last
+
+
+@pytest.mark.long
+def test_a_file_that_infra_has_deleted_can_become_a_folder(founder, model):
+    changed_mind = [file("ops", "one\n"), call("record_file", path="ops", delete=True), file("ops/run.sh", "true\n")]
+    script_team(model, infra_lead=[[*changed_mind, *FIRST]], dev_lead=ONE_TASK)
+
+    shape(founder)
+
+    assert "b/ops/run.sh" in founder("diff", "infra").out

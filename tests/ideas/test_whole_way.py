@@ -49,7 +49,5 @@ def test_the_manuals_diagram_follows_the_flow(pytestconfig):
         if stage.decision:
             boxes.append(f'{stage.decision}(["You approve the {flow.subject_of(stage.decision)}"])')
 
-    assert (
-        "flowchart TD\n    " + "\n    --> ".join([*boxes, "developers"])
-        in (pytestconfig.rootpath / "docs" / "ideas.md").read_text()
-    )
+    manual = (pytestconfig.rootpath / "docs" / "ideas.md").read_text()
+    assert "flowchart TD\n    " + "\n    --> ".join([*boxes, "developers"]) in manual

@@ -9,6 +9,7 @@ import typer
 
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
+from mutirao.core.images import Backend
 
 if TYPE_CHECKING:
     from mutirao.core.project import ModelChoice
@@ -56,6 +57,10 @@ Timeout = Annotated[
 Policy = Annotated[Literal["sandboxed", "strict"] | None, typer.Option(help="strict asks for any command not allowed.")]
 Permissions = Annotated[Path | None, typer.Option(metavar="FILE", help="Replaces the project's permissions.json.")]
 Parallel = Annotated[int | None, typer.Option(min=1, max=1000, metavar="N", help="Developers at work at once; 4.")]
+Sandbox = Annotated[Backend | None, typer.Option(help="What confines the agents.")]
+Image = Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="For Docker or Podman, with a fixed tag.")]
+Label = Annotated[str | None, typer.Option(metavar="NAME", help="Take the issues that have it; `up` goes on doing so.")]
+
 Base = Annotated[str | None, typer.Option(metavar="BRANCH", help="Start from this branch, not the one checked out.")]
 
 Model = Annotated[str | None, typer.Option(envvar="MUTIRAO_MODEL", metavar="M", help="Such as anthropic:NAME.")]
@@ -80,8 +85,3 @@ def text_or_input(text: str | None) -> str | None:
     from mutirao.service.app import MAX_TEXT_BYTES, decode_input
 
     return decode_input(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)) if text == "-" else text
-
-
-Sandbox = Annotated[Literal["bubblewrap", "docker", "podman"] | None, typer.Option(help="What confines the agents.")]
-Image = Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="For Docker or Podman, with a fixed tag.")]
-Label = Annotated[str | None, typer.Option(metavar="NAME", help="Take the issues that have it; `up` goes on doing so.")]

@@ -97,7 +97,7 @@ class Bench:
             await self._broker.remove(self._project_id, orphans_only=False)
             await self._broker.pull(self._project_id, print)
         for folder in (*self._folder.trees.glob("*"), *self._folder.prepared.glob("*")):
-            if (name := f"{folder.parent.name}/{folder.name}") not in trees:
+            if (name := name_of(folder)) not in trees:
                 await self.remove_tree(name)
         spec = Spec(folder=self._folder.trees / draft_name(), private=(self._home.root,))
         trial = await backends.try_out(backends.make(backend, spec, backends.closed_proxy(), self._broker))
@@ -114,15 +114,10 @@ class Bench:
 
     async def receive(self, pack: bytes, commits: list[str], shallow: list[str]) -> None:
         if shallow:
-            file = self._mirror.path / "shallow"
-            file.write_text(
-                "".join(
-                    f"{name}\n" for name in {*_objects(*shallow), *(file.read_text().split() if file.exists() else ())}
-                )
-            )
-        await self._mirror.git(
-            *(("unpack-objects", "-q") if len(pack) < 1 << 20 else ("index-pack", "--stdin")), stdin=pack
-        )
+            names = {*_objects(*shallow), *shallow_commits(self._mirror)}
+            (self._mirror.path / "shallow").write_text("".join(f"{name}\n" for name in names))
+        command = ("unpack-objects", "-q") if len(pack) < 1 << 20 else ("index-pack", "--stdin")
+        await self._mirror.git(*command, stdin=pack)
         for commit in _objects(*commits):
             await self._mirror.keep(f"bases/{commit}", commit)
 
@@ -243,6 +238,15 @@ class Bench:
         if not (tree := self._tree(name)).exists():
             raise TreeMissing
         return tree
+
+
+def name_of(folder: Path) -> str:
+    """A tree's name, which is the same on both machines."""
+    return f"{folder.parent.name}/{folder.name}"
+
+
+def shallow_commits(mirror: Mirror) -> list[str]:
+    return file.read_text().split() if (file := mirror.path / "shallow").exists() else []
 
 
 def _objects(*names: str) -> list[str]:

@@ -14,15 +14,11 @@ from mutirao.core.errors import Failed, RunnerAway
 from mutirao.core.text import storable
 from mutirao.repo.trees import Snapshot, Tree
 from mutirao.runner import link
-from mutirao.runner.bench import Bench, Traffic, TreeMissing
+from mutirao.runner.bench import Bench, Traffic, TreeMissing, name_of, shallow_commits
 from mutirao.sandbox.output import Output
 from mutirao.sandbox.proxy import Proxy
 from mutirao.sandbox.sandbox import OUTPUT_BYTES, Process, Result, Sandbox, Spec, Stream
 from mutirao.store.runs import Fenced
-
-
-def name_of(folder: Path) -> str:
-    return f"{folder.parent.name}/{folder.name}"
 
 
 def _link(folder: Path) -> link.Link:
@@ -36,8 +32,7 @@ class RemoteTree(Tree):
         runner, wanted = _link(self.folder), list({commit, head})
         if (tips := await runner.call(Bench.tips, wanted)) is not None:
             pack = await self.mirror.pack(wanted, await self.mirror.known([tip for tip in tips if tip.isalnum()]))
-            shallow = file.read_text().split() if (file := self.mirror.path / "shallow").exists() else []
-            await runner.call(Bench.receive, pack, wanted, shallow)
+            await runner.call(Bench.receive, pack, wanted, shallow_commits(self.mirror))
         beneath = name_of(dependencies.folder) if dependencies else None
         if not await runner.call(Bench.create_tree, name_of(self.folder), commit, head, branch, beneath):
             assert dependencies

@@ -14,8 +14,7 @@ from mutirao.core.text import listing
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import Tree
 from mutirao.runner import link
-from mutirao.runner.bench import Bench, Greeting
-from mutirao.runner.remote import name_of
+from mutirao.runner.bench import Bench, Greeting, name_of
 from mutirao.sandbox.broker import Environment
 from mutirao.service import members, projects
 from mutirao.service.app import App

@@ -32,10 +32,8 @@ def of_evidence(task: Task, evidence: Evidence) -> Iterator[Fact]:
         outcome = scan.error or count(len(scan.blocking), "blocking finding")
         yield Fact("SecOps", outcome + unscanned, "green" if scan.outcome == "pass" else "red")
         for finding in scan.findings[:20]:
-            yield Fact(
-                "",
-                f"{'waived' if finding.id in scan.waived else 'blocks' if finding.blocking else 'advisory'}: {finding}",
-            )
+            weight = "waived" if finding.id in scan.waived else "blocks" if finding.blocking else "advisory"
+            yield Fact("", f"{weight}: {finding}")
         if task.failure and (waivable := [finding.id for finding in scan.blocking if not finding.secret]):
             yield Fact("", f"If it is a false alarm: mutirao waive {task.id} {waivable[0]}")
     yield from (Fact("flag", flag, "yellow") for flag in evidence.flags)

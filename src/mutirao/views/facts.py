@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from mutirao.core import flow
 from mutirao.core.conversation import PlanStep
+from mutirao.core.errors import Failure
 from mutirao.core.forms import Question
 from mutirao.core.text import count, listing, one_line
 from mutirao.service.progress import IdeaView
@@ -38,7 +39,7 @@ _STEPS = {"pending": ("○", "dim"), "in_progress": ("●", ""), "done": ("✓",
 def state(view: TaskView) -> tuple[str, str]:
     text, style = _STATES[view.task.state]
     if view.waiting_for:
-        text, style = _WAITS.get(view.waiting_for, f"waits for {view.waiting_for}"), "yellow"
+        text, style = _waiting(view.waiting_for)
     elif any(run.interrupted for run in view.runs):
         text, style = "interrupted", "yellow"
     if marks := labels(view.task):
@@ -51,9 +52,13 @@ def run_state(run: RunRow | None) -> tuple[str, str]:
         return "idle", "dim"
     if run.failure:
         return "blocked", "red"
-    if run.waiting_for in (None, "colleague"):
+    if run.waiting_for is None or run.waiting_for == "colleague":
         return "working", "cyan"
-    return _WAITS.get(run.waiting_for or "", f"waits for {run.waiting_for}"), "yellow"
+    return _waiting(run.waiting_for)
+
+
+def _waiting(what: str) -> tuple[str, str]:
+    return _WAITS.get(what, f"waits for {what}"), "yellow"
 
 
 def title(view: TaskView) -> str:
@@ -98,8 +103,7 @@ def of_task(view: TaskView) -> Iterator[Fact]:
     for message in view.messages:
         yield Fact("queued", f"{one_line(message.text)} ({message.id})")
     if task.failure:
-        yield Fact("blocked", f"({task.failure.origin}) {task.failure.reason}", "red")
-        yield Fact("", task.failure.advice)
+        yield from _failure(task.failure)
     if view.note:
         yield Fact("note", view.note)
     if view.approval:
@@ -108,6 +112,11 @@ def of_task(view: TaskView) -> Iterator[Fact]:
     if task.state == "awaiting_user":
         yield Fact("read", f"mutirao diff {task.id}")
     yield from _next(view)
+
+
+def _failure(failure: Failure) -> Iterator[Fact]:
+    yield Fact("blocked", f"({failure.origin}) {failure.reason}", "red")
+    yield Fact("", failure.advice)
 
 
 def _next(view: TaskView | IdeaView) -> Iterator[Fact]:
@@ -166,8 +175,7 @@ def of_idea(view: IdeaView) -> Iterator[Fact]:
         else:
             yield from _run(lead.run)
             if row.failure:
-                yield Fact("blocked", f"({row.failure.origin}) {row.failure.reason}", "red")
-                yield Fact("", row.failure.advice)
+                yield from _failure(row.failure)
             elif row.waiting_for or lead.run.interrupted:
                 yield Fact(
                     "note", row.waiting_note or ("It was stopped." if row.waiting_for else "It was interrupted.")

@@ -85,12 +85,8 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 async def _visitor(request: Request, bearer: _Bearer) -> Visitor:
     if not (visitor := identify(request, bearer.credentials if bearer else None)):
         raise accounts.NotSignedIn("Sign in, or send an API token as `Authorization: Bearer TOKEN`.")
-    given = request.headers.get("x-csrf-token", "").encode()
-    if (
-        not bearer
-        and request.method not in SAFE_METHODS
-        and not hmac.compare_digest(given, visitor.csrf_token.encode())
-    ):
+    is_ours = hmac.compare_digest(request.headers.get("x-csrf-token", "").encode(), visitor.csrf_token.encode())
+    if not (bearer or request.method in SAFE_METHODS or is_ours):
         raise Forbidden("That request did not come from this app's own page. Reload it.")
     return visitor
 

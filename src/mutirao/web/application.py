@@ -17,7 +17,18 @@ from mutirao.core.text import storable
 from mutirao.service.accounts import NotSignedIn
 from mutirao.store.database import StorageError
 from mutirao.web import pages, runners, templates
-from mutirao.web.api import accounts, decisions, events, ideas, installation, projects, tasks, threads
+from mutirao.web.api import (
+    accounts,
+    decisions,
+    events,
+    ideas,
+    installation,
+    members,
+    projects,
+    settings,
+    tasks,
+    threads,
+)
 from mutirao.web.api.shapes import Problem
 from mutirao.web.guard import Guard
 from mutirao.web.site import Site
@@ -42,7 +53,7 @@ def build(site: Site) -> Guard:
         responses={"4XX": {"model": Problem, "description": "Refused, with the reason."}},
     )
     api.state.site = site
-    for part in (installation, accounts, projects, tasks, threads, decisions, ideas, events):
+    for part in (installation, accounts, projects, settings, members, tasks, threads, decisions, ideas, events):
         api.include_router(part.router, tags=[part.__name__.rpartition(".")[2]])
     api.include_router(pages.router, include_in_schema=False)
     api.include_router(runners.router)

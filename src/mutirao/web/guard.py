@@ -52,9 +52,8 @@ class Guard:
         headers = Headers(scope=scope)
         refusal = too_large if int(headers.get("content-length", 0)) > limit else self._refusal(scope, headers)
         if refusal:
-            await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(
-                scope, receive, hardened
-            )
+            response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+            await response(scope, receive, hardened)
         else:
             await self.app(scope, counted, hardened)
 

@@ -26,9 +26,8 @@ class Previews:
 
     def of(self, task: Task) -> previews.Preview | None:
         running = self._running.get(task.id)
-        return (
-            running.preview.result() if running and running.preview.done() and not running.preview.exception() else None
-        )
+        is_up = running and running.preview.done() and not running.preview.exception()
+        return running.preview.result() if running and is_up else None
 
     async def start(self, app: App, task: Task) -> previews.Preview:
         while task.id in self._running:
