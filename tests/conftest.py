@@ -20,10 +20,11 @@ ON_BOTH_DATABASES = {"store", "engine", "team", "actions", "ideas", "web"}
 
 def pytest_generate_tests(metafunc):
     named = metafunc.definition.get_closest_marker("database")
-    if "database_url" in metafunc.fixturenames and (named or metafunc.definition.path.parent.name in ON_BOTH_DATABASES):
-        choices = {"sqlite": (), "postgresql": needs_postgres}
-        chosen = [pytest.param(name, marks=choices[name]) for name in (named.args if named else choices)]
-        metafunc.parametrize("database_url", chosen, indirect=True)
+    choices = {"sqlite": (), "postgresql": needs_postgres}
+    chosen = [pytest.param(name, marks=choices[name]) for name in (named.args if named else choices)]
+    for fixture in {"database_url", "shared_database_url"}.intersection(metafunc.fixturenames):
+        if named or metafunc.definition.path.parent.name in ON_BOTH_DATABASES:
+            metafunc.parametrize(fixture, chosen, indirect=True)
 
 
 def pytest_runtest_setup(item):
@@ -50,8 +51,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture
-def database_url(request):
+def _database(request):
     """None stands for SQLite."""
     if getattr(request, "param", "sqlite") == "sqlite":
         yield None
@@ -59,6 +59,10 @@ def database_url(request):
     server = request.getfixturevalue("postgres")
     yield (url := server.create())
     server.drop(url)
+
+
+database_url = pytest.fixture(_database, name="database_url")
+shared_database_url = pytest.fixture(_database, name="shared_database_url", scope="module")
 
 
 @pytest.fixture

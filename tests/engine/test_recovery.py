@@ -2,12 +2,11 @@ import json
 import signal
 import threading
 import time
-import uuid
 
 import pytest
-from support import peek
+from support import nodes, peek
 from support.crashes import let_sandboxes_survive
-from support.harness import processes_with, wait_until
+from support.harness import wait_until
 from support.model import Raw, call, done, sh, verdict, write
 
 from mutirao.core import events as ev
@@ -16,16 +15,7 @@ PLAN = call("record_plan", goal="Greet properly", steps=[{"text": "Edit the gree
 EDIT = write("greeting.txt", "hello, world\n")
 
 
-class Sleeper:
-    """A command that runs until it is killed, and that the host can see running."""
-
-    def __init__(self):
-        self.marker = f"600.{uuid.uuid4().int % 10**9}"
-        self.call = sh(f"sleep {self.marker}", timeout=700)
-
-    def alive(self):
-        return processes_with(self.marker)
-
+class Sleeper(nodes.Sleeper):
     def interrupt(self, mutirao, *arguments, by=signal.SIGKILL, **options):
         engine = mutirao.start(*arguments, **options)
         wait_until(self.alive)

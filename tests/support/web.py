@@ -98,9 +98,12 @@ def adopt(owner, repo):
 
 
 @contextmanager
-def shared_server(folder):
+def shared_server(folder, database_url):
     """What the `server` fixture gives, for a fixture that several tests share."""
-    with closing(ScriptedServer()) as model, closing(Mutirao(folder, Repo(folder / "repo"), model)) as mutirao:
+    with (
+        closing(ScriptedServer()) as model,
+        closing(Mutirao(folder, Repo(folder / "repo"), model, database_url)) as mutirao,
+    ):
         server = Server(mutirao)
         yield server
         server.stop()

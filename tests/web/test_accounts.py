@@ -14,8 +14,8 @@ MIB = 1 << 20
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with shared_server(tmp_path_factory.mktemp("accounts")) as server:
+def site(tmp_path_factory, shared_database_url):
+    with shared_server(tmp_path_factory.mktemp("accounts"), shared_database_url) as server:
         owner = server.owner()
         yield SimpleNamespace(server=server, owner=owner, project=adopt(owner, server.mutirao.repo))
 
@@ -111,7 +111,7 @@ def test_an_invitation_gives_its_role_once_unless_it_is_withdrawn_or_late_or_its
 
     first = invite("developer")
     caio("POST /login/link", secret=first, expect=401)
-    for name in ("owner", "architect", "dev-1", "x", "two words"):
+    for name in ("owner", "architect", "gate", "dev-1", "x", "two words"):
         register(first, name, expect=400)
     register(first, password="short", expect=400)
     register(first, "caio")

@@ -72,8 +72,8 @@ NOT_THINGS = ("project", "agent", "finding", "verb", "variable", "demo_name")
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory):
-    with shared_server(tmp_path_factory.mktemp("routes")) as server:
+def world(tmp_path_factory, shared_database_url):
+    with shared_server(tmp_path_factory.mktemp("routes"), shared_database_url) as server:
         admin = server.owner()
         own, other = populate(server, admin, OWN, OTHER)
         people = {role: server.member(admin, own.path, role) for role in RANKS[3:-1]}

@@ -40,6 +40,7 @@ async def drive(team: Team, row: RunRow) -> None:
 
 async def _attempt(team: Team, run: Run) -> Failure | None:
     try:
+        team.refresh_keys()
         await _WORK[run.row.role](team, run)
     except (Suspended, Fenced, StorageError):
         raise

@@ -39,7 +39,8 @@ def trees_of(folder: ProjectFolder, run: RunRow) -> list[Path]:
 class Team:
     def __init__(self, db: Database, models: Models | None = None) -> None:
         self.db = db
-        vault.load(db)
+        vault.export(keys := vault.read(db))
+        self._keys = keys
         self.models = models or Models(db.home)
         self.secrets = SecretScanner()
         self.mcp_servers = Servers(db.home)
@@ -47,6 +48,13 @@ class Team:
         self.tell: Callable[[str], None] = lambda line: None
         self._workspaces: dict[str, Workspace] = {}
         self._lingering: dict[str, asyncio.Task[None]] = {}
+
+    def refresh_keys(self) -> None:
+        """They may have been changed through another process."""
+        if (keys := vault.read(self.db)) != self._keys:
+            vault.export(keys)
+            self._keys = keys
+            self.models.forget()
 
     async def desk(self, run: Run) -> Workspace:
         """A developer's workspace."""

@@ -54,7 +54,7 @@ def _adopt(run: Run, commands: Commands, in_force: Base) -> None:
             files = branches.unfinished(tx, run.row.session_id, "infrastructure")
             needed = files[-1].id if files else None
             settings = replace(settings, setup=commands.setup, check=commands.check, commands_need=needed)
-        if changed := [name for name, value in vars(settings).items() if value != getattr(project.settings, name)]:
+        if changed := settings.changed_from(project.settings):
             tx.update(project, settings=settings)
             tx.emit(run.source, ev.ProjectConfigured(tuple(changed)))
 
@@ -79,7 +79,7 @@ def _queue(tx: Transaction, queueing: Queueing, known: Artifacts) -> tuple[str, 
             tx.update(task, title=one_line(item.title, 72), **text)
             stacking.move_to_base(tx, task, queueing.base)
             wanted = [made[need].id for need in needs[name] if made[need].state not in FINISHED]
-            dependencies.replace(tx, task.id, [*groundwork, *wanted])
+            dependencies.replace(tx, {task.id: {*groundwork, *wanted}})
     for task in queued.values():
         if task.run_id is None and task.state not in FINISHED:
             tx.update(task, key=f"{task.id}:{task.key}")  # a later plan may use its id again

@@ -1,0 +1,50 @@
+"""Several real workers on one home."""
+
+import uuid
+
+from mutirao.sandbox import leftovers, sandbox
+from support.harness import processes_with, wait_until
+from support.model import sh
+
+
+class Sleeper:
+    """A command that runs until it is killed, and that the host can see running."""
+
+    def __init__(self):
+        self.marker = f"600.{uuid.uuid4().int % 10**9}"
+        self.call = sh(f"sleep {self.marker}", timeout=700)
+
+    def alive(self):
+        return processes_with(self.marker)
+
+
+def be_another_machine():
+    """Its sandboxes are then out of the others' reach, and theirs out of its own."""
+    leftovers.MACHINE = sandbox.MACHINE = uuid.uuid4().hex[:6]
+
+
+class Cluster:
+    def __init__(self, mutirao):
+        self.mutirao = mutirao
+
+    def start(self, name, *flags, env=None, **options):
+        """The model can tell a request's node by its key."""
+        return self.mutirao.start("worker", *flags, env={"OPENAI_API_KEY": name} | (env or {}), **options)
+
+    def join(self, name, *flags, **options):
+        """Return once it takes jobs."""
+        newest = "SELECT id FROM procrastinate_workers ORDER BY id DESC LIMIT 2"
+        before = set(self.mutirao.sql(newest))
+        worker = self.start(name, *flags, **options)
+        wait_until(lambda: len(set(self.mutirao.sql(newest)) - before) == 2)
+        return worker
+
+    def states(self):
+        return [state for (state,) in self.mutirao.sql("SELECT state FROM tasks ORDER BY created_at")]
+
+    def count(self, type):
+        return self.mutirao.sql("SELECT count(*) FROM events WHERE type = :type", type=type)[0][0]
+
+
+def node_of(request):
+    return request.headers["Authorization"].removeprefix("Bearer ")
