@@ -2,7 +2,7 @@ import os
 import platform
 import sys
 
-from bench import backlog, containers, steps, stopping, waiting, web
+from bench import backlog, containers, nodes, steps, stopping, waiting, web
 
 BENCHMARKS = {
     "steps": steps.measure,
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "tree": backlog.tree,
     "web": web.web,
     "containers": containers.measure,
+    "nodes": nodes.measure,
 }
 
 chosen = sys.argv[1:] or list(BENCHMARKS)

@@ -131,12 +131,16 @@ class Command:
     def out(self):
         return self._streams[1].read_text(errors="replace")
 
+    @property
+    def err(self):
+        return self._streams[2].read_text(errors="replace")
+
     def signal(self, number):
         os.kill(self.pid, number)
 
     def wait(self, seconds=120):
         self.process.join(seconds)
-        result = Result(self.process.exitcode, self.out, self._streams[2].read_text(errors="replace"))
+        result = Result(self.process.exitcode, self.out, self.err)
         assert result.code is not None, f"it is still running: {result}"
         assert "Traceback" not in result.err, result
         return result

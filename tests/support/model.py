@@ -4,7 +4,7 @@ import itertools
 import json
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -205,6 +205,27 @@ def stream(*events):
         name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
         lines.append(f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n")
     return Raw(200, "".join(lines), {"Content-Type": "text/event-stream"})
+
+
+@contextmanager
+def slow_model(*pieces):
+    """It writes a piece of its reply each time that it is let, and never ends."""
+    turns = threading.Semaphore(0)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            for piece in pieces:
+                turns.acquire()
+                chunk = {"id": "slow", "created": 1, "model": "slow", "object": "chat.completion.chunk"}
+                self.wfile.write(stream(chunk | {"choices": [{"index": 0, "delta": {"content": piece}}]}).body.encode())
+            self.rfile.read()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        threading.Thread(target=http.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{http.server_port}/v1", turns
+        http.shutdown()
 
 
 class _Server(ThreadingHTTPServer):

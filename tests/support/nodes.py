@@ -47,4 +47,4 @@ class Cluster:
 
 
 def node_of(request):
-    return request.headers["Authorization"].removeprefix("Bearer ")
+    return request.headers["authorization"].removeprefix("Bearer ")

@@ -57,6 +57,13 @@ def events_of(response):
             fields = {}
 
 
+@contextmanager
+def listening(client, path, last_id=None):
+    with client.stream("GET", path, headers={"Last-Event-ID": last_id} if last_id else {}) as response:
+        assert response.status_code == 200
+        yield events_of(response)
+
+
 class Server:
     def __init__(self, mutirao, *flags, **options):
         self.mutirao, self._flags, self._options, self.port = mutirao, flags, options, 0

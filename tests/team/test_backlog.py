@@ -256,6 +256,7 @@ def test_importing_twice_adds_nothing_and_a_longer_file_adds_the_rest(mutirao, m
     ],
     ids=["cycle", "unknown", "too many"],
 )
+@pytest.mark.database("sqlite")
 def test_a_bad_backlog_imports_nothing(mutirao, text, complaint):
     refusal = mutirao(*arguments(mutirao, text), expect=2)
 

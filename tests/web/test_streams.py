@@ -1,17 +1,15 @@
 import json
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack
 from itertools import islice
 from types import SimpleNamespace
 
 import pytest
 from support import peek
 from support.harness import Repo
-from support.model import stream
-from support.web import Server, adopt, events_of, shared_server
+from support.model import slow_model
+from support.web import Server, adopt, listening, shared_server
 
 from mutirao.core import events as ev
 from mutirao.store.transaction import Source
@@ -23,13 +21,6 @@ def site(tmp_path_factory, shared_database_url):
         owner = server.owner()
         first, second = (adopt(owner, Repo(server.mutirao.folder / name)) for name in ("first", "second"))
         yield SimpleNamespace(server=server, owner=owner, first=first, second=second)
-
-
-@contextmanager
-def listening(client, path, last_id=None):
-    with client.stream("GET", path, headers={"Last-Event-ID": last_id} if last_id else {}) as response:
-        assert response.status_code == 200
-        yield events_of(response)
 
 
 def id_of(project):
@@ -148,27 +139,6 @@ def test_stopping_ends_open_streams_in_order_and_they_resume_after_a_restart(sit
     with listening(owner, f"{project}/stream", last_ids[0]) as one, listening(owner, "/stream", last_ids[1]) as every:
         write_events(server, project, 1)
         assert seqs(one, 3) == seqs(every, 3) == [end + 2, end + 3, end + 4]
-
-
-@contextmanager
-def slow_model(*pieces):
-    """It writes a piece of its reply each time that it is let, and never ends."""
-    turns = threading.Semaphore(0)
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
-            for piece in pieces:
-                turns.acquire()
-                chunk = {"id": "slow", "created": 1, "model": "slow", "object": "chat.completion.chunk"}
-                self.wfile.write(stream(chunk | {"choices": [{"index": 0, "delta": {"content": piece}}]}).body.encode())
-            self.rfile.read()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
-        threading.Thread(target=http.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{http.server_port}/v1", turns
-        http.shutdown()
 
 
 def test_a_reply_is_sent_as_it_is_written_only_to_who_follows_its_thread_and_is_not_stored(mutirao, repo):

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from mutirao.engine import readiness
 from mutirao.engine.recovery import recover
 from mutirao.engine.tidying import tidy
 from mutirao.sandbox import limits
@@ -39,7 +40,7 @@ class Engine(ABC):
         self.ticked = asyncio.Event()
         self._wake = asyncio.Event()
         self._fault: BaseException | None = None
-        self._dropped: list[RunRow] = []  # to be handed back
+        self._interrupted: set[str] = set()  # the runs that recovery must judge, which are not handed back
 
     def hear(self, news: str | Outage) -> None:
         if isinstance(news, Outage):
@@ -119,8 +120,8 @@ class Engine(ABC):
                     live.work.result()
                 await settle(self.team, row.id)
             except Exception as error:  # not even a failure could be recorded
-                if isinstance(error, Outage) and not live.recovering:
-                    self._dropped.append(row)
+                if live.recovering or not isinstance(error, Outage):
+                    self._interrupted.add(row.id)
                 self._fail(error)
             finally:
                 del self.live[row.id]
@@ -135,7 +136,7 @@ class Engine(ABC):
 
     async def _stop(self, tidying: asyncio.Task[None]) -> None:
         tasks = [task for live in self.live.values() for task in (live.work, live.whole)]
-        self._dropped += [live.row for live in self.live.values() if not live.recovering]
+        self._interrupted.update(run_id for run_id, live in self.live.items() if live.recovering)
         for task in tasks:
             task.cancel()
         try:
@@ -146,7 +147,6 @@ class Engine(ABC):
 
     def _hand_back(self) -> None:
         with self.db.write() as tx:
-            for row in self._dropped:
-                if tx.get(RunRow, row.id).generation == row.generation:
+            for row in readiness.running(tx):
+                if row.node == self.db.node and row.id not in self._interrupted:
                     runs.move(tx, row, "ready", node=None)
-        self._dropped.clear()
