@@ -13,6 +13,7 @@ from support.harness import CHECK, processes_with, wait_until
 from support.model import Raw, Reply, call, done, sh, stream, verdict, write
 from support.web import PASSWORD, Server, adopt
 
+pytestmark = pytest.mark.database("sqlite")
 EDIT = write("greeting.txt", "hello, world\nand goodbye\n")
 PLAN = call("record_plan", goal="Greet properly", steps=[{"text": "Edit the greeting", "state": "in_progress"}])
 SERVER_IS_DOWN = ("ERR_CONNECTION_REFUSED", "ERR_CONNECTION_RESET", "ERR_INCOMPLETE_CHUNKED", "ERR_EMPTY_RESPONSE")
