@@ -1,11 +1,17 @@
 import os
 import platform
 import sys
+import time
 
-from bench import backlog, containers, steps, stopping, waiting, web
+from bench import approvals, backlog, commands, containers, crowd, engines, prefixes, steps, stopping, waiting, web
 
 BENCHMARKS = {
+    "engine": engines.on_sqlite,
     "steps": steps.measure,
+    "approval": approvals.measure,
+    "commands": commands.measure,
+    "prefix": prefixes.measure,
+    "crowd": crowd.measure,
     "waiting": waiting.measure,
     "stopping": stopping.measure,
     "team": backlog.team,
@@ -18,7 +24,9 @@ BENCHMARKS = {
 chosen = sys.argv[1:] or list(BENCHMARKS)
 if unknown := set(chosen) - set(BENCHMARKS):
     sys.exit(f"There is no benchmark named {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
-print(f"{os.cpu_count()} cores, Python {platform.python_version()}, a scripted model over loopback HTTP")
+print(f"{os.cpu_count()} cores, Python {platform.python_version()}, a scripted model")
 for name in chosen:
     print()
+    start = time.perf_counter()
     BENCHMARKS[name]()
+    print(f"({name} took {time.perf_counter() - start:.0f} s, at a load of {os.getloadavg()[0]:.1f})", flush=True)

@@ -41,7 +41,7 @@ def _finish(bench, tasks, latency, with_test):
     bench.model.respond = respond
     text = "".join(f"- part{number}\n" for number in range(tasks))
     with bench.cold(*arguments(bench.mutirao, text, "--parallel", DEVELOPERS, check=CHECK)) as (process, start):
-        assert process.wait() == 0, (bench.folder / "output").read_text()[-3000:]
+        assert process.wait() == 0, bench.output[-3000:]
         took = time.perf_counter() - start
     assert len(bench.repo.git("branch", "--list", "mutirao/*").splitlines()) == tasks
     return took

@@ -1,5 +1,6 @@
 """A repository, a home and a scripted model, for commands that start cold as a user's do."""
 
+import os
 import subprocess
 import sys
 import time
@@ -38,8 +39,19 @@ class Rig:
             process.kill()
             process.wait()
 
-    def cold(self, *arguments):
-        return self.started([Path(sys.executable).with_name("mutirao"), *map(str, arguments)])
+    def cold(self, *arguments, env=None):
+        return self.started([Path(sys.executable).with_name("mutirao"), *map(str, arguments)], env)
+
+    @property
+    def output(self):
+        return (self.folder / "output").read_text()
+
+    def finish(self, *arguments, expect=0, env=None):
+        """Return the seconds from the command's start to its exit."""
+        with self.cold(*arguments, env=env) as (process, start):
+            status, took = process.wait(), time.perf_counter() - start
+        assert status == expect, (arguments, status, self.output[-2000:])
+        return took
 
     def first_request(self, start):
         return wait_until(lambda: self.model.requests)[0].at - start
@@ -50,6 +62,11 @@ def rig():
     SCRATCH.mkdir(exist_ok=True)
     with TemporaryDirectory(dir=SCRATCH) as folder, closing(ScriptedServer()) as model:
         yield Rig(Path(folder), model)
+
+
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def table(*rows):

@@ -1,70 +1,87 @@
-"""The time between two model requests, with a shell command that prints 1 KB in between."""
+"""A whole agent: the time to its first model request, and between two, with a shell command that prints 1 KB."""
 
-import os
-import subprocess
-from pathlib import Path
+import threading
 from statistics import median
 
 from support.model import call, sh
 
-from bench.rig import SCRATCH, rig, table
+from bench.peers import MINI, OPENHANDS, PROGRAMS, quiet
+from bench.rig import rig, table
 
-PEER = "mini-swe-agent==2.4.6"
-STEPS, ROUNDS = 260, 5
+STEPS, ROUNDS = 260, 3
 
 
 def _command(request):
     return f"printf '%01024d' {request.step}"
 
 
-def _install_peer():
-    venv, uv = SCRATCH / PEER.replace("==", "-"), os.environ.get("UV", "uv")
-    if not venv.exists():
-        subprocess.run([uv, "venv", "-q", venv], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "--python", venv, PEER], check=True)
-    return venv / "bin" / "python"
-
-
-def _figures(bench, process, start):
-    process.wait(600)
+def _figures(bench, start):
     requests = bench.model.requests
-    assert len(requests) == STEPS, (bench.folder / "output").read_text()[-2000:]
-    assert f"{STEPS - 2:01024}" in requests[-1].last, "the commands did not run"
+    assert len(requests) >= STEPS, bench.output[-2000:]
+    assert f"{STEPS - 2:01024}" in str(requests[STEPS - 1].last), "the commands did not run"
     at = [request.at for request in requests]
     # The first gap holds the making of a tree and a sandbox, which is reported by itself.
     return at[0] - start, (at[1] - at[0]) * 1000, (at[51] - at[1]) / 50 * 1000, (at[255] - at[245]) / 10 * 1000
 
 
 def _ours(bench):
-    bench.model.respond = lambda request: sh(_command(request))
-    with bench.cold(*bench.mutirao.run_arguments("--max-steps", STEPS)) as (process, start):
-        return _figures(bench, process, start)
+    """It is killed as it waits for its last reply, and the last figure is its restart."""
+    waiting, killed = threading.Event(), threading.Event()
 
-
-def _peer(bench, python):
     def respond(request):
-        last = request.step == STEPS - 1
-        return call("bash", command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT" if last else _command(request))
+        if request.step == STEPS - 1:
+            waiting.set()
+            killed.wait()
+        return sh(_command(request))
 
     bench.model.respond = respond
-    env = {
-        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-        "MSWEA_GLOBAL_CONFIG_DIR": str(bench.folder / "peer"),
-        "MSWEA_SILENT_STARTUP": "1",
-    }
-    command = [python, Path(__file__).with_name("mini_agent.py"), bench.folder / "trajectory.json"]
-    with bench.started(command, env) as (process, start):
-        return _figures(bench, process, start)
+    with bench.cold(*bench.mutirao.run_arguments("--max-steps", STEPS)) as (_, start):
+        assert waiting.wait(300), bench.output[-2000:]
+        figures = _figures(bench, start)
+    killed.set()
+    with bench.cold("work") as (process, start):
+        restart = bench.first_request(start)
+        assert bench.model.requests[0].step == STEPS - 1
+        process.wait()
+    return (*figures, restart)
+
+
+def _peer(bench, peer, tool, ending, *arguments):
+    bench.model.respond = lambda request: call(tool, command=_command(request)) if request.step < STEPS - 1 else ending
+    with bench.started([peer.python, *arguments], quiet(bench.folder)) as (process, start):
+        process.wait(600)
+        figures = _figures(bench, start)
+    return (*figures, figures[0])
+
+
+def _mini(bench):
+    ending = call("bash", command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+    return _peer(bench, MINI, "bash", ending, PROGRAMS / "mini_whole.py", bench.folder / "trajectory.json")
+
+
+def _openhands(bench):
+    return _peer(bench, OPENHANDS, "terminal", "Done.", PROGRAMS / "openhands_whole.py", bench.folder / "openhands")
 
 
 def measure():
     with rig() as bench:
-        bench.mutirao.env["MUTIRAO_CONTEXT_WINDOW"] = "1000000"  # the peer does not compact either
-        python = _install_peer()
-        _, *rounds = [(_ours(bench), _peer(bench, python)) for _ in range(1 + ROUNDS)]  # the first adopts
-    ours, peer = ([median(figure) for figure in zip(*side, strict=True)] for side in zip(*rounds, strict=True))
-    names = ("start to first request, s", "first step, ms", "a step over the next 50, ms", "a step at 250, ms")
+        bench.mutirao.env["MUTIRAO_CONTEXT_WINDOW"] = "1000000"  # the peers do not compact either
+        _ours(bench)  # adopts the repository
+        rounds = [(_ours(bench), _mini(bench)) for _ in range(ROUNDS)]
+        openhands = _openhands(bench)
+    ours, mini = ([median(figure) for figure in zip(*side, strict=True)] for side in zip(*rounds, strict=True))
+    rows = {
+        "start to first request, s": ("0.33", ""),
+        "first step, ms": ("", ""),
+        "a step over the next 50, ms": ("0.5", "0.1"),
+        "a step at 250, ms": ("0.5", "0.1"),
+        f"restart at step {STEPS}, s (peers: their start)": ("0.33", ""),
+    }
     table(
-        (f"Medians of {ROUNDS} alternating runs", "Mutirão", PEER, "ratio"),
-        *((name, f"{a:.2f}", f"{b:.2f}", f"{a / b:.2f}") for name, a, b in zip(names, ours, peer, strict=True)),
+        ("A whole agent, over HTTP", "Mutirão", MINI.name, "ratio", "target", OPENHANDS.name, "ratio", "target"),
+        *(
+            (name, f"{a:.2f}", f"{b:.2f}", f"{a / b:.2f}", targets[0], f"{c:.2f}", f"{a / c:.2f}", targets[1])
+            for (name, targets), a, b, c in zip(rows.items(), ours, mini, openhands, strict=True)
+        ),
     )
+    print(f"Medians of {ROUNDS} alternating runs; OpenHands ran once.")

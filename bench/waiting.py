@@ -1,6 +1,5 @@
 """What runs that wait for approval cost an engine that is otherwise idle."""
 
-import os
 import re
 import signal
 import time
@@ -12,7 +11,7 @@ from support import peek
 from support.harness import wait_until
 from support.model import Raw, sh
 
-from bench.rig import rig, table
+from bench.rig import cpu_seconds, rig, table
 from mutirao.core import events as ev
 from mutirao.service import decisions
 from mutirao.store import budgets
@@ -45,11 +44,6 @@ def _fill(bench, count):
         assert len(decisions.pending(app)) == count
 
 
-def _cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def _start(bench, idle_seconds=0):
     """One more task, whose provider says to wait an hour. That keeps the engine alive with nothing to do."""
     bench.model.respond = lambda request: Raw(429, headers={"Retry-After": "3600"})
@@ -58,11 +52,11 @@ def _start(bench, idle_seconds=0):
         output = bench.folder / "output"
         wait_until(lambda: "Retrying" in output.read_text())
         if idle_seconds:
-            before = _cpu_seconds(engine.pid)
+            before = cpu_seconds(engine.pid)
             time.sleep(idle_seconds)
             status = Path(f"/proc/{engine.pid}/status").read_text()
             memory, threads = (int(re.search(rf"{name}:\s+(\d+)", status)[1]) for name in ("VmRSS", "Threads"))
-            figures += [memory / 1024, threads, (_cpu_seconds(engine.pid) - before) / idle_seconds * 100]
+            figures += [memory / 1024, threads, (cpu_seconds(engine.pid) - before) / idle_seconds * 100]
         engine.send_signal(signal.SIGTERM)
         engine.wait()
     with bench.cold("close", output.read_text().split()[0]) as (closing, _):

@@ -1,0 +1,1 @@
+"""Programs that each run one workload in one system, in a process of their own."""
