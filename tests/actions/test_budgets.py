@@ -1,6 +1,4 @@
 import shlex
-import sqlite3
-from contextlib import closing
 
 import pytest
 from support.model import Reply, done, verdict, write
@@ -44,6 +42,15 @@ def test_a_limit_pauses_before_the_next_call_and_raising_it_goes_on_from_there(m
     assert [request.step for request in model.of("developer")] == [0, 1]
 
 
+def test_raising_one_of_two_limits_brings_advice_on_the_other(mutirao, model):
+    model.script(costing(0.6, EDIT), done())
+    task = mutirao.run(*PRICED, "--max-steps", "1", "--budget", "0.5", check="", expect=3)
+
+    assert "frees" not in mutirao(*shlex.split(task["next"])[1:]).out
+
+    assert mutirao.task()["next"] == f"mutirao budget {task['id']} --run 2"
+
+
 def test_reviewers_spend_from_the_tasks_budget_and_pause_without_a_verdict(mutirao, model):
     model.script(costing(2, EDIT), costing(3, done()), qa=[costing(0.25, verdict())])
 
@@ -68,8 +75,7 @@ def test_the_days_limit_covers_every_task_unless_a_run_has_its_own(mutirao, mode
     assert (paused["cost"]["steps"], exempt["cost"]["steps"]) == (0, 1)
     assert mutirao("budget", "--json").json()[0]["usd"] == pytest.approx(2, abs=0.001)
 
-    with closing(sqlite3.connect(mutirao.home / "mutirao.db")) as db, db:
-        db.execute("UPDATE budgets SET scope = 'day:2001-01-01' WHERE scope LIKE 'day:%'")
+    mutirao.sql("UPDATE budgets SET scope = 'day:2001-01-01' WHERE scope LIKE 'day:%'")
     mutirao("resume", paused["id"])
     mutirao("work")
 

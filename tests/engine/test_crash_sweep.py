@@ -14,6 +14,7 @@ from support import peek
 from support.crashes import EXHAUSTIVE, Tripwire
 from support.harness import FILES, Mutirao, Repo, processes_with, wait_until
 from support.model import ScriptedServer, call, done, sh, verdict, write
+from support.postgres import needs_postgres
 
 from mutirao.core import events as ev
 
@@ -42,9 +43,9 @@ REPLIES = [
 
 
 class Scenario:
-    def __init__(self, folder):
+    def __init__(self, folder, database_url):
         self.model, self.repo = ScriptedServer(), Repo(folder / "repo")
-        self.mutirao = Mutirao(folder, self.repo, self.model)
+        self.mutirao = Mutirao(folder, self.repo, self.model, database_url)
         self.model.respond = self._respond
         self.served = defaultdict(list)  # the first call's id in each reply to one and the same history
         self.kills = self.resumes = 0
@@ -132,17 +133,17 @@ class Scenario:
 
 
 @contextmanager
-def scenario_in(folder):
-    scenario = Scenario(folder)
+def scenario_in(folder, database_url=None):
+    scenario = Scenario(folder, database_url)
     with closing(scenario.model), closing(scenario.mutirao):
         yield scenario
         scenario.check()
     shutil.rmtree(folder)
 
 
-def play_with_tripwire(folder, fatal):
+def play_with_tripwire(folder, fatal, database_url=None):
     wire = Tripwire(folder / "trace", fatal)
-    with scenario_in(folder) as scenario:
+    with scenario_in(folder, database_url) as scenario:
         scenario.play(lambda arguments: scenario.mutirao.start(*arguments, prepare=wire).wait())
         assert (scenario.kills, scenario.resumes) == (fatal is not None and fatal <= len(wire.passed()), 0)
         return wire.passed()
@@ -166,6 +167,15 @@ def test_a_kill_at_any_boundary_continues_by_itself_to_the_same_tree(shard, boun
     for point in points if EXHAUSTIVE else [points[len(points) * shard // SHARDS]]:
         print(f"point {point}: {boundaries[point - 1]}")
         play_with_tripwire(tmp_path / f"point-{point}-", point)
+
+
+@needs_postgres
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("shard", range(4))
+def test_a_kill_at_every_tenth_boundary_does_the_same_on_postgresql(shard, boundaries, tmp_path, postgres):
+    for point in range(1 + shard * 10, len(boundaries), 40):
+        play_with_tripwire(tmp_path / f"point-{point}-", point, url := postgres.create())
+        postgres.drop(url)
 
 
 @pytest.mark.long

@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import sqlite3
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
@@ -73,10 +72,6 @@ class Server:
         self.command.signal(how)
         return self.command.wait()
 
-    def sql(self, statement, *values):
-        with closing(sqlite3.connect(self.mutirao.home / "mutirao.db", timeout=30)) as db, db:
-            return db.execute(statement, values).fetchall()
-
     def link(self):
         return self.mutirao("login").out.strip()
 
@@ -103,9 +98,12 @@ def adopt(owner, repo):
 
 
 @contextmanager
-def shared_server(folder):
+def shared_server(folder, database_url):
     """What the `server` fixture gives, for a fixture that several tests share."""
-    with closing(ScriptedServer()) as model, closing(Mutirao(folder, Repo(folder / "repo"), model)) as mutirao:
+    with (
+        closing(ScriptedServer()) as model,
+        closing(Mutirao(folder, Repo(folder / "repo"), model, database_url)) as mutirao,
+    ):
         server = Server(mutirao)
         yield server
         server.stop()

@@ -18,8 +18,8 @@ from mutirao.store.transaction import Source
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with shared_server(tmp_path_factory.mktemp("streams")) as server:
+def site(tmp_path_factory, shared_database_url):
+    with shared_server(tmp_path_factory.mktemp("streams"), shared_database_url) as server:
         owner = server.owner()
         first, second = (adopt(owner, Repo(server.mutirao.folder / name)) for name in ("first", "second"))
         yield SimpleNamespace(server=server, owner=owner, first=first, second=second)
@@ -37,7 +37,7 @@ def id_of(project):
 
 
 def end_of(server, project):
-    return server.sql("SELECT last_seq FROM projects WHERE id = ?", id_of(project))[0][0]
+    return server.mutirao.sql("SELECT last_seq FROM projects WHERE id = :id", id=id_of(project))[0][0]
 
 
 def write_events(server, project, *batches):

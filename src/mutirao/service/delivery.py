@@ -7,9 +7,9 @@ from itertools import groupby
 
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.text import listing
-from mutirao.repo.mirror import Mirror
 from mutirao.repo.upstream import upstream_of
 from mutirao.service.app import App, find_project, find_task
+from mutirao.service.projects import mirror_of
 from mutirao.store import dependencies
 from mutirao.store.rows import Project, RunRow, Task
 from mutirao.store.runs import Fenced, Run
@@ -25,7 +25,7 @@ async def diff(app: App, name: str) -> tuple[Task, bytes]:
     if task.commit is None:
         raise MutiraoError(f"{task.id} has no commit yet.")
     note_shown(app, task)
-    return task, await _mirror(app, task).diff(task.start, task.commit)
+    return task, await mirror_of(app, task.project_id).diff(task.start, task.commit)
 
 
 def note_shown(app: App, task: Task) -> None:
@@ -37,15 +37,18 @@ def note_shown(app: App, task: Task) -> None:
 
 async def patches(app: App, task: Task) -> list[tuple[str, str, bytes]]:
     """Each changed file's path before and after, and its part of the diff."""
-    return await _mirror(app, task).patches(task.start, task.commit) if task.commit else []
+    return await mirror_of(app, task.project_id).patches(task.start, task.commit) if task.commit else []
 
 
-def _mirror(app: App, task: Task) -> Mirror:
-    return Mirror(app.home.folder(task.project_id).mirror)
+@dataclass(frozen=True)
+class LeftOut:
+    task: Task
+    why: str
+    may_be_named: bool  # or else what it builds on must go first
 
 
-def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[tuple[Task, str]]]:
-    """What `merge --all` takes, in the order in which they were tried together, and what it leaves out and why."""
+def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[LeftOut]]:
+    """What `merge --all` takes, in the order in which they were tried together, and what it leaves out."""
     taken: dict[str, Task] = {}
     left_out = []
     with app.db.read() as tx:
@@ -54,7 +57,7 @@ def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[tuple[Task, 
         for task in tx.select(Task, *ready, order="ready_at"):
             missing = [need for need in needs.get(task.id, ()) if need not in taken]
             if why := f"it builds on {listing(missing)}" if missing else _reservation(task):
-                left_out.append((task, why))
+                left_out.append(LeftOut(task, why, may_be_named=not missing))
             else:
                 taken[task.id] = task
     return list(taken.values()), left_out
@@ -125,7 +128,7 @@ def _begin(app: App, task_id: str, commit: str | None, ahead: Collection[str]) -
 
 @contextmanager
 def _merging(app: App, project: Project) -> Iterator[None]:
-    with app.home.lock(f"merge-{project.id}", wait=False) as held:
+    with app.db.lock(f"merge-{project.id}", wait=False) as held:
         if not held:
             raise MutiraoError(f"Another merge into {project.name} is under way. Try again when it has ended.")
         try:

@@ -55,7 +55,7 @@ class Applicant:
         """Raise Suspended while it waits for its turn, and once it has been sent to be rebuilt."""
         if self.run.row.lane != names.QUEUE_LANE:  # one task is tried at a time
             with self.run.transaction() as tx:
-                runs.move(tx, tx.update(self.run.row, lane=names.QUEUE_LANE, state="ready"), "ready")
+                runs.move(tx, self.run.row, "ready", lane=names.QUEUE_LANE)
             raise Suspended
         queue = await self._queue()
         trial = await self._try(queue.head, since=self.task.start)
@@ -86,9 +86,7 @@ class Applicant:
             await self._evict(misfits, tip)
         with self.run.transaction() as tx:
             if members == self._members(tx):
-                if stale := tx.find(MergeQueue, task.project_id, task.base_branch):
-                    tx.delete(stale)
-                return tx.insert(MergeQueue(project_id=task.project_id, branch=task.base_branch, base=tip, head=head))
+                return tx.put(MergeQueue(project_id=task.project_id, branch=task.base_branch, base=tip, head=head))
             runs.move(tx, self.run.row, "ready")
         raise Suspended
 

@@ -19,6 +19,7 @@ from mutirao.service import (
     containers,
     delivery,
     forges,
+    keys,
     leads,
     members,
     models,
@@ -32,7 +33,7 @@ from mutirao.service import (
 from mutirao.store.budgets import total
 from mutirao.web import diffs, drawings, transcript
 from mutirao.web.access import Admin, Anyone, Developer, SignedIn, Viewer, identify
-from mutirao.web.api import ideas, installation
+from mutirao.web.api import installation
 from mutirao.web.api.shapes import Seq
 from mutirao.web.guard import host_name
 from mutirao.web.templates import render, render_prose
@@ -79,8 +80,8 @@ async def installation_page(request: Request, who: Admin) -> Response:
 def _model_settings(who: Admin) -> dict[str, Any]:
     return {
         "model": models.default_model(who.app),
-        "variables": models.variables(who.app),
-        "providers": models.PROVIDERS,
+        "variables": keys.variables(who.app),
+        "providers": keys.PROVIDERS,
     }
 
 
@@ -154,7 +155,6 @@ async def patch(who: Viewer, task: str, commit: str = "") -> Response:
 async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = None) -> Response:
     found = who.thread(thread)
     records = threads.history(who.app, found, before, _EVENTS, transcript.KINDS)
-    playing = (agent for agent in who.site.team.playing.values() if agent.run.row.handle == found.handle)
     return await render_prose(
         "thread",
         request,
@@ -164,7 +164,7 @@ async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = 
         standing=threads.standing(who.app, found),
         entries=transcript.entries(records),
         # The stream sends a draft only when it grows, which may have been before the page had a place for it.
-        draft="".join(agent.conversation.draft() for agent in playing)[-4000:],
+        draft=next((draft.text for draft in who.site.team.drafts.of([found.handle])), ""),
         earlier=records[0].seq if len(records) == _EVENTS else None,
         before=before,
     )
@@ -173,7 +173,7 @@ async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = 
 @router.get(f"{PROJECT}/artifacts")
 async def artifacts(request: Request, who: Viewer, idea: str | None = None) -> Response:
     every = leads.of_project(who.app, who.project.id)
-    chosen = ideas.find(who, idea) if idea else next(reversed(every), None)
+    chosen = who.idea(idea) if idea else next(reversed(every), None)
     known = leads.artifacts(who.app, chosen) if chosen else art.Artifacts()
     context = known.get(art.C4Diagram)
     return await render_prose(
@@ -183,7 +183,7 @@ async def artifacts(request: Request, who: Viewer, idea: str | None = None) -> R
         ideas=every,
         idea=chosen,
         pages={name: text for name in documents.PAGES if (text := documents.pages(known, [name]))},
-        versions={art.name_of(kind): artifact.version for kind, artifact in known.latest.items()},
+        versions={name: artifact.version for name, artifact in known.by_name.items()},
         module_map=drawings.system(known.modules, None) if known.modules else None,
         c4=drawings.system(known.modules, context) if known.modules and context else None,
     )
