@@ -7,6 +7,7 @@ from bench import approvals, backlog, commands, containers, crowd, engines, pref
 
 BENCHMARKS = {
     "engine": engines.on_sqlite,
+    "postgres": engines.on_postgres,
     "steps": steps.measure,
     "approval": approvals.measure,
     "commands": commands.measure,

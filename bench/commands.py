@@ -52,7 +52,7 @@ class Stopwatch:
 def _look(watch, task):
     for command in ("--help", "status", "approvals"):
         watch.often(command)
-    for command in ("report", "budget", "config", "autonomy", "container", "login", "doctor"):
+    for command in ("report", "budget", "config", "autonomy", "container", "doctor"):
         watch.once(command)
     watch.once("status", "--json", name="status --json")
     for command in ("status", "diff", "events"):
@@ -91,6 +91,7 @@ def _times(tasks):
         _look(watch, real.id)
         _steer(watch, watch.pending().task_id)
         watch.until("/app/login#", "up", "--port", 0, "--no-browser")
+        watch.once("login")
         watch.until("http://127", "preview", "--start", 'python3 -m http.server "$PORT"')
         watch.once("revise", real.id, "Once more.")
         watch.once("close", real.id)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -55,3 +56,18 @@ def on_sqlite():
         ),
     )
     print("Ratios are to the best peer. Targets: at most 0.5 for a step, at least 2 for steps/s.")
+
+
+def on_postgres():
+    from support.postgres import PROGRAMS as given
+    from support.postgres import Postgres
+
+    programs = given or max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+    assert programs, "set POSTGRES to the folder that holds initdb"
+    with closing(Postgres(programs, parent="/var/tmp")) as server:  # /tmp may be memory
+        times, best = _compare([LANGGRAPH, DBOS], ["1x50", _MANY], server.create)
+    table(
+        (f"On PostgreSQL, medians of {ROUNDS}", "ms a step, 50 steps", "ratio", f"steps/s, {AGENTS} agents", "ratio"),
+        *((name, *_step(short, best[0], 50), *_rate(many, best[1])) for name, (short, many) in times.items()),
+    )
+    print("Ratios are to the best peer. Target: at least 2 for steps/s.")

@@ -13,6 +13,7 @@ from mutirao.team.roles import ROLES
 
 STEPS, PAGE = 100, 60  # a page of that many lines is about 4 KB
 _ENDINGS = ideas.FIRST_REPLIES | {
+    "infra-lead": [ideas.open_pr(ci_request="Run the check.")],
     "dev-lead": [ideas.plan(ideas.task("T1", description="Mind its performance.")), ideas.hand_in()],
     "developer": [write("words.txt", "hello\n"), write("test_words.sh", "test -f words.txt\n"), done()],
     "qa": [verdict()],

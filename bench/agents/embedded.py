@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,14 +11,15 @@ from support.harness import CHECK, Repo
 
 from bench.rig import SCRATCH
 from mutirao.agent.model import SCRIPTED, Models, Response
+from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.conversation import Call, Usage
 from mutirao.core.project import ModelChoice
-from mutirao.engine.engine import Engine
-from mutirao.service import intake
+from mutirao.service import intake, working
 from mutirao.service.app import App
 from mutirao.service.projects import Changes
 from mutirao.store.home import Home
+from mutirao.store.tables import events
 from mutirao.team.roles import ROLES
 from mutirao.team.team import Team
 
@@ -45,13 +46,26 @@ class Scripted(Models):
         return Response([Call(f"call{step}", self.tool.name, {"step": step})], Usage(100, 10, usd=0))
 
 
+def _sandboxes(app):
+    with app.db.read() as tx:
+        return tx.count(events.c.type == ev.SandboxStarted.type, events.c.task_id.is_not(None))
+
+
 @asynccontextmanager
 async def team_of(agents, model, database_url=None):
     """Yield the app once that many developers are at work, each with its tree and sandbox."""
     ROLES[names.DEVELOPER] = replace(_DEVELOPER, tools=(*_DEVELOPER.tools, model.tool))
     with TemporaryDirectory(dir=SCRATCH) as name:
         folder = Path(name)
-        app = App(Home(root=folder / "home", database_url=database_url, sandbox="bubblewrap"))
+        app = App(
+            Home(
+                root=folder / "home",
+                database_url=database_url,
+                sandbox="bubblewrap",
+                concurrency=agents,
+                drain_timeout=0,
+            )
+        )
         (folder / "backlog.md").write_text("".join(f"- part {uuid.uuid4().hex}\n" for _ in range(agents)))
         request = intake.Request(
             backlog=folder / "backlog.md",
@@ -63,10 +77,10 @@ async def team_of(agents, model, database_url=None):
         with closing(app.db):
             await intake.submit(app, model, request)
             team = Team(app.db, model)
-            serving = asyncio.create_task(Engine(team).serve())
+            serving = asyncio.create_task(working.serve(app, team, lambda app: nullcontext()))
             try:
-                async with asyncio.timeout(600):
-                    while sum(agent.workspace.is_open for agent in team.playing.values()) < agents:
+                async with asyncio.timeout(120):
+                    while _sandboxes(app) < agents:
                         assert not serving.done(), serving.exception()
                         await asyncio.sleep(0.05)
                     model.go.set()

@@ -2,7 +2,11 @@
 
 import asyncio
 import os
+import re
 import sys
+import uuid
+
+import psycopg
 
 from bench.agents.embedded import Scripted, team_of
 from bench.agents.workload import report
@@ -10,6 +14,15 @@ from mutirao.agent.tools.tool import Answer, Tool
 from mutirao.core.actions import Action
 
 DECIDED = bool(os.environ.get("DECIDED"))
+
+
+def new_database(store):
+    """Each case has a home of its own, and so a database."""
+    if not store.startswith("postgresql"):
+        return None
+    with psycopg.connect(store, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {(name := f'case_{uuid.uuid4().hex}')}")
+    return re.sub(r"@/\w+", f"@/{name}", store)
 
 
 async def play(case):
@@ -33,7 +46,7 @@ async def play(case):
             await asyncio.Future()
         await asyncio.sleep(0)  # the agents take turns, as they do on any real model
 
-    async with team_of(case.agents, Scripted(Fetch, before_reply), sys.argv[1] if "://" in sys.argv[1] else None):
+    async with team_of(case.agents, Scripted(Fetch, before_reply), new_database(sys.argv[1])):
         await finished.wait()
 
 
