@@ -15,12 +15,13 @@ from mutirao.core.policy import Autonomy, Context, decide
 from mutirao.core.text import one_line
 from mutirao.store import runs
 from mutirao.store.home import ProjectFolder
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Approval, new_id
 from mutirao.store.runs import Run, Suspended
 from mutirao.store.tables import autonomy, members, projects
 from mutirao.store.transaction import Source, Transaction
 
-_STANDING = (
+_STANDING = Prepared(
     sa.select(projects.c.settings, members.c.role, autonomy.c.action_type, autonomy.c.verdict, autonomy.c.seeded)
     .select_from(projects)
     .outerjoin(members, (members.c.project_id == projects.c.id) & (members.c.person == sa.bindparam("person")))
@@ -57,8 +58,7 @@ def authorize(run: Run, key: str, action: Action, *starting: ev.Event) -> str:
         return known.id
 
     with run.transaction() as tx:
-        person = run.attended_by or run.session.opened_by
-        action_id, decision = _propose(tx, run.source, run.folder, key, action, person, by_agent=not run.attended_by)
+        action_id, decision = _propose(tx, run.source, key, action, _judge_for(tx, run, action), run.attended_by)
         if decision.verdict == "allow":
             tx.emit(run.source, *starting)
         elif decision.verdict == "ask":
@@ -69,6 +69,14 @@ def authorize(run: Run, key: str, action: Action, *starting: ev.Event) -> str:
     if decision.verdict == "deny":
         raise Denied(action, decision.rule)
     return action_id
+
+
+def allow_at_once(tx: Transaction, run: Run, key: str, action: Action) -> bool:
+    """Record a new action in `tx` if the policy allows it. Any other is left, unrecorded, to `authorize`."""
+    decision = _judge_for(tx, run, action)
+    if decision.verdict == "allow":
+        _propose(tx, run.source, key, action, decision, run.attended_by)
+    return decision.verdict == "allow"
 
 
 @contextmanager
@@ -85,7 +93,8 @@ def performing(run: Run, step: str, action: Action) -> Iterator[None]:
 
 def perform_by_hand(tx: Transaction, source: Source, folder: ProjectFolder, action: Action) -> None:
     """For an effect that a person makes within `tx` itself."""
-    action_id, decision = _propose(tx, source, folder, STEP + action.type, action, source.actor, by_agent=False)
+    judged = _judge(tx, source, folder, action, source.actor, by_agent=False)
+    action_id, decision = _propose(tx, source, STEP + action.type, action, judged, source.actor)
     if decision.verdict == "deny":
         raise Denied(action, decision.rule, record=tx.emitted[-2:])
     tx.emit(source, ev.ActionExecuted(action_id, ok=True))
@@ -115,10 +124,15 @@ def _request(tx: Transaction, run: Run, request_id: str, action: Action | None, 
     )
 
 
-def _propose(
-    tx: Transaction, source: Source, folder: ProjectFolder, key: str, action: Action, person: str, *, by_agent: bool
-) -> tuple[str, Decision]:
-    rows = tx.execute(_STANDING, {"project": source.project_id, "person": person, "agent": source.actor}).all()
+def _judge_for(tx: Transaction, run: Run, action: Action) -> Decision:
+    person = run.attended_by or run.session.opened_by
+    return _judge(tx, run.source, run.folder, action, person, by_agent=not run.attended_by)
+
+
+def _judge(
+    tx: Transaction, source: Source, folder: ProjectFolder, action: Action, person: str, *, by_agent: bool
+) -> Decision:
+    rows = tx.query(_STANDING, {"project": source.project_id, "person": person, "agent": source.actor})
     context = Context(
         role=rows[0].role,
         by_agent=by_agent,
@@ -126,10 +140,16 @@ def _propose(
         autonomy=tuple(Autonomy(row.action_type, row.verdict, row.seeded) for row in rows if row.action_type),
         permissions=folder.permissions(),
     )
-    action_id, decision = new_id(), decide(action, context)
+    return decide(action, context)
+
+
+def _propose(
+    tx: Transaction, source: Source, key: str, action: Action, decision: Decision, by_hand_of: str | None
+) -> tuple[str, Decision]:
+    action_id = new_id()
     tx.emit(source, ev.ActionCreated(action_id, key, action, decision.verdict, decision.rule))
-    if decision.verdict == "ask" and not by_agent:
-        decision = Decision("allow", f"{person} asked for it")
+    if decision.verdict == "ask" and by_hand_of:
+        decision = Decision("allow", f"{by_hand_of} asked for it")
     if decision.verdict == "allow":
         tx.emit(source, ev.ActionApproved(action_id, decision.rule))
     elif decision.verdict == "deny":

@@ -12,8 +12,10 @@ from mutirao.core.actions import Action
 from mutirao.core.errors import Failed, MutiraoError
 from mutirao.core.journal import STEP
 from mutirao.sandbox.sandbox import Result, Sandbox
+from mutirao.store import containers
 from mutirao.store.rows import Base
 from mutirao.store.runs import Fenced, Run
+from mutirao.store.transaction import Transaction
 
 SERVICES_SECONDS = 120
 
@@ -38,6 +40,11 @@ class Workspace:
     @property
     def is_open(self) -> bool:
         return self._sandbox is not None and self._sandbox.alive
+
+    def is_ready(self, tx: Transaction) -> bool:
+        """Whether `open` would have nothing to do, and nothing to refuse."""
+        warming = self._warming and not self._warming.done()
+        return self.is_open and not warming and containers.is_running(tx, self.run.project.id)
 
     @property
     def sandbox(self) -> Sandbox:

@@ -36,6 +36,7 @@ class Agent:
         context = clip(self.journal.start.context, model.window * CHARACTERS_PER_TOKEN // 4)
         system = f"{role.prompt}\n{context}"
         self.conversation = model.open(system, signatures)
+        self.cleared_to_ask = False  # its latest commit found that nothing stands before the next request
 
     def parse(self, call: Call) -> Tool:
         if offered := self._mcp_tools.get(call.name):

@@ -12,6 +12,7 @@ from mutirao.core.journal import CHARACTERS_PER_TOKEN, Entry, resume_note, size
 from mutirao.core.repair import repair
 from mutirao.store import budgets, messages, runs
 from mutirao.store.runs import Suspended
+from mutirao.store.transaction import Transaction
 
 MAX_RETRIES = 10
 MAX_RETRIES_UNREACHED = 2  # a server that never answered is most likely a wrong address
@@ -20,19 +21,23 @@ _LONGEST_WAIT = 7 * 24 * 3600
 _LARGEST_CONTEXT = 200_000  # beyond this, prices rise and attention thins
 
 
-async def ask_model(agent: Agent) -> None:
-    run, journal = agent.run, agent.journal
+async def ask_model(agent: Agent) -> ev.Replied | None:
+    """The reply, which the caller must commit. None where the request is to be made again."""
+    journal = agent.journal
     _check_in(agent)
     _make_room(agent)
     try:
         response = await agent.conversation.ask(journal, resume_note(journal) if journal.resumed else None)
     except ModelFault as fault:
         _handle(agent, fault)
-        return
+        return None
     parts = repair(response.parts, cut_off=response.cut_off, offered=agent.tools, used_ids=journal.call_ids)
-    with run.transaction() as tx:
-        tx.emit(run.source, ev.Replied(agent.model.name, parts, response.usage, response.cut_off))
-        budgets.charge(tx, run.row, agent.model.name, response.usage)
+    return ev.Replied(agent.model.name, parts, response.usage, response.cut_off)
+
+
+def is_clear_to_ask(tx: Transaction, agent: Agent) -> bool:
+    row = agent.run.row
+    return not budgets.exhausted(tx, row) and not (agent.role.takes_messages and messages.queued(tx, row.handle))
 
 
 def nudge(agent: Agent, problem: str) -> None:
@@ -44,10 +49,11 @@ def nudge(agent: Agent, problem: str) -> None:
 def _check_in(agent: Agent) -> None:
     """Take any messages from a person, and stop here if a budget has run out."""
     run = agent.run
+    if agent.cleared_to_ask:
+        agent.cleared_to_ask = False
+        return
     with run.db.read() as tx:
-        if not budgets.exhausted(tx, run.row) and not (
-            agent.role.takes_messages and messages.queued(tx, run.row.handle)
-        ):
+        if is_clear_to_ask(tx, agent):
             return
     with run.transaction() as tx:
         if reason := budgets.exhausted(tx, run.row):

@@ -1,14 +1,20 @@
 """Giving each of a model's calls exactly one result."""
 
-from mutirao.actions.proposals import Denied, authorize
+from contextlib import suppress
+
+from mutirao.actions.proposals import Denied, allow_at_once, authorize
 from mutirao.actions.sandboxes import NoContainer
 from mutirao.agent.agent import Agent
+from mutirao.agent.asking import is_clear_to_ask
 from mutirao.agent.tools.tool import Answer, Tool, ToolError
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.conversation import Call
+from mutirao.core.errors import UsageError
 from mutirao.core.loops import Attempt, find_loop
 from mutirao.core.text import one_line, storable
+from mutirao.store import budgets
+from mutirao.store.transaction import Transaction
 
 _INTERRUPTED = (
     "This call was interrupted, and its outcome is unknown: it may have run fully, partly or not at all. "
@@ -17,29 +23,63 @@ _INTERRUPTED = (
 _RESTARTED = "[Your sandbox was restarted: your files are intact, but your background processes ended.]\n"
 
 
+async def take_reply(agent: Agent, reply: ev.Replied) -> None:
+    """Commit it. Where nothing stands before its first call, that call starts in the same commit, and is run."""
+    run, calls = agent.run, reply.calls
+    with run.transaction() as tx:
+        tx.emit(run.source, reply)
+        budgets.charge(tx, run.row, reply.model, reply.usage)
+        tool = _start_at_once(tx, agent, calls[0]) if calls else None
+    if tool:
+        await _finish(agent, calls[0], tool)
+
+
+def _start_at_once(tx: Transaction, agent: Agent, call: Call) -> Tool | None:
+    workspace = agent.workspace
+    with suppress(ToolError, UsageError, OSError):  # the reply must be kept, and `execute` meets the fault again
+        tool = agent.parse(call)
+        if tool.prepares or (tool.uses_sandbox and not workspace.is_ready(tx)):
+            return None
+        if (action := tool.action(workspace)) is None or allow_at_once(tx, agent.run, call.id, action):
+            tx.emit(agent.run.source, _start_of(call))
+            return tool
+    return None
+
+
 async def execute(agent: Agent, call: Call) -> None:
-    tool = None
     try:
         tool = agent.parse(call)
-        answer = await _run(agent, call, tool)
+        await _start(agent, call, tool)
     except ToolError as error:
-        answer = Answer(str(error), ok=False)
-    _record(agent, call, answer, tool)
+        _record(agent, call, Answer(str(error), ok=False))
+    else:
+        await _finish(agent, call, tool)
 
 
-async def _run(agent: Agent, call: Call, tool: Tool) -> Answer:
+async def _start(agent: Agent, call: Call, tool: Tool) -> None:
     workspace = agent.workspace
     action = tool.action(workspace)
     if action and not (tool.uses_sandbox and workspace.is_open):
         _authorize(agent, call, action)  # nothing is started for a call that must wait or may not run
     if tool.uses_sandbox:
         await _open(agent)
-    started = ev.ToolCalled(call.id, call.name, storable(one_line(call.gist, 300)), await tool.prepare(workspace))
+    started = _start_of(call, await tool.prepare(workspace))
     if action:
         _authorize(agent, call, action, started)
     elif call.id not in agent.journal.started:
         agent.run.record(started)
-    return await tool.run(workspace)
+
+
+def _start_of(call: Call, intent: str = "") -> ev.ToolCalled:
+    return ev.ToolCalled(call.id, call.name, storable(one_line(call.gist, 300)), intent)
+
+
+async def _finish(agent: Agent, call: Call, tool: Tool) -> None:
+    try:
+        answer = await tool.run(agent.workspace)
+    except ToolError as error:
+        answer = Answer(str(error), ok=False)
+    _record(agent, call, answer, tool)
 
 
 async def reconcile(agent: Agent, call: Call) -> None:
@@ -98,4 +138,6 @@ def _record(agent: Agent, call: Call, answer: Answer, tool: Tool | None = None) 
         events.append(ev.ActionExecuted(journal.proposals[call.id].id, answer.ok))
     finish = tool.model_dump() if tool and tool.finishes and answer.ok else None
     result = ev.ToolResult(call.id, call.name, text, answer.ok, finish, answer.refused_hosts, answer.outcome_unknown)
-    agent.run.record(*events, result)
+    with agent.run.transaction() as tx:
+        tx.emit(agent.run.source, *events, result)
+        agent.cleared_to_ask = len(journal.open_calls) == 1 and is_clear_to_ask(tx, agent)

@@ -2,7 +2,7 @@
 
 from mutirao.agent.agent import Agent
 from mutirao.agent.asking import ask_model, nudge
-from mutirao.agent.calls import ask_for_hosts, execute, reconcile
+from mutirao.agent.calls import ask_for_hosts, execute, reconcile, take_reply
 from mutirao.core.errors import Failure
 from mutirao.core.steps import AskForHosts, AskModel, Execute, Finished, Nudge, Outcome, Reconcile, next_step
 
@@ -13,7 +13,8 @@ async def advance(agent: Agent) -> Outcome:
         match next_step(agent.journal):
             case AskModel():
                 agent.run.yield_to_drain()
-                await ask_model(agent)
+                if reply := await ask_model(agent):
+                    await take_reply(agent, reply)
             case Execute(call):
                 await execute(agent, call)
             case Reconcile(call):  # started, but no outcome was recorded

@@ -45,6 +45,10 @@ class Tool(Arguments):
         """What the policy must decide on first, if anything."""
         return None
 
+    @property
+    def prepares(self) -> bool:
+        return type(self).prepare is not Tool.prepare
+
     async def prepare(self, workspace: Workspace) -> str:
         """Whatever `happened` will need, to be committed before the tool runs."""
         return ""
