@@ -15,12 +15,15 @@ commands = typer.Typer()
 def status(task: options.AnyTask = None, repo: options.Repo = None, json: options.Json = False) -> None:
     """Show where each task stands, and what moves it on."""
     from mutirao.cli import render
-    from mutirao.service import leads, progress
+    from mutirao.service import progress
     from mutirao.service import status as service
     from mutirao.views import documents
 
-    app, out = options.open_app(), Terminal()
-    idea = leads.resolve(app, task)[0].id if task and (leads.is_lead(task) or leads.is_idea(app, task)) else None
+    app, out, idea = options.open_app(), Terminal(), None
+    if task:
+        from mutirao.service import leads
+
+        idea = leads.resolve(app, task)[0].id if leads.is_lead(task) or leads.is_idea(app, task) else None
     task = None if idea else task
     views = service.status(app, names=[task] if task else [], repo=repo)
     views = [view for view in views if idea in (None, view.task.session_id)]

@@ -10,7 +10,6 @@ from mutirao.store.tables import bases, developers, projects, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import briefs, lifecycle
-from mutirao.team.bases import describe
 
 _RUNS_AHEAD = 4
 CLAIMABLE = (
@@ -95,6 +94,8 @@ def _take_over_corrections(tx: Transaction, project: Project, free: list[Develop
 
 
 def _start(tx: Transaction, task: Task, developer: Developer) -> None:
+    from mutirao.team.bases import describe  # with it comes most of the engine, which `status` does not need
+
     task = tx.update(lifecycle.move(tx, task, "in_progress", by=developer.name), developer=developer.name)
     run = RunRow(
         project_id=task.project_id,
