@@ -43,8 +43,11 @@ class Workspace:
 
     def is_ready(self, tx: Transaction) -> bool:
         """Whether `open` would have nothing to do, and nothing to refuse."""
-        warming = self._warming and not self._warming.done()
-        return self.is_open and not warming and containers.is_running(tx, self.run.project.id)
+        return self.is_open and not self._is_warming and containers.is_running(tx, self.run.project.id)
+
+    @property
+    def _is_warming(self) -> bool:
+        return self._warming is not None and not self._warming.done()
 
     @property
     def sandbox(self) -> Sandbox:
@@ -64,6 +67,10 @@ class Workspace:
         base = self.base
         if self.checkout.commit == base.commit and not base.recipe.services and dependencies.is_ready(self.run, base):
             self._warming = self._warming or asyncio.create_task(quietly())
+
+    def expect_command(self) -> None:
+        if self._sandbox and not self._is_warming:
+            self._sandbox.expect_command()
 
     async def open(self) -> Sandbox:
         await self._warmed()

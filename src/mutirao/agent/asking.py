@@ -26,6 +26,7 @@ async def ask_model(agent: Agent) -> ev.Replied | None:
     journal = agent.journal
     _check_in(agent)
     _make_room(agent)
+    agent.workspace.expect_command()
     try:
         response = await agent.conversation.ask(journal, resume_note(journal) if journal.resumed else None)
     except ModelFault as fault:

@@ -16,7 +16,7 @@ class Output:
     """Holds the head and the tail. What lies between goes to a log, up to a limit, and then nowhere."""
 
     def __init__(self, keep: int, log: Path | None = None, log_inside: str = "") -> None:
-        self._log_path, self._log_inside, self._keep = log, log_inside, keep
+        self._log_path, self._log_inside, self.keep = log, log_inside, keep
         self._log: BinaryIO | None = None
         self._logged = 0
         self._head, self._tail, self._size = bytearray(), bytearray(), 0
@@ -25,7 +25,7 @@ class Output:
     @property
     def data(self) -> bytes | None:
         """All of it, unless it outgrew what is kept."""
-        return bytes(self._head + self._tail) if self._size <= self._keep else None
+        return bytes(self._head + self._tail) if self._size <= self.keep else None
 
     @property
     def log(self) -> Path | None:
@@ -37,7 +37,7 @@ class Output:
             text = decode(data)
         else:
             whole = "all" if self._logged < MAX_LOG_BYTES else f"the first {MAX_LOG_BYTES >> 20} MiB"
-            left_out = self._size - self._keep
+            left_out = self._size - self.keep
             where = f"; {whole} of the output is in {self._log_inside}" if self._log else ""
             gap = f"\n[... {left_out:,} bytes left out{where} ...]\n"
             text = decode(bytes(self._head)) + gap + decode(bytes(self._tail))
@@ -59,12 +59,12 @@ class Output:
 
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
-        if self._logged < MAX_LOG_BYTES and (self._log or self._size > self._keep):
+        if self._logged < MAX_LOG_BYTES and (self._log or self._size > self.keep):
             self._spill(chunk)
-        room = self._keep // 3 - len(self._head)
+        room = self.keep // 3 - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]
-        del self._tail[: max(0, len(self._head) + len(self._tail) - self._keep)]
+        del self._tail[: max(0, len(self._head) + len(self._tail) - self.keep)]
 
     def _spill(self, chunk: bytes) -> None:
         if self._log_path is None:

@@ -93,6 +93,9 @@ class Sandbox(ABC):
     async def connect(self, port: int, family: socket.AddressFamily) -> Stream:
         """To a server on the sandbox's own loopback."""
 
+    def expect_command(self) -> None:  # noqa: B027
+        """A hint that `run` will be called after a pause, which may be used to get ready."""
+
     async def read(self, path: str, limit: int) -> bytes | None:
         """A file's bytes, or None where nothing has that name."""
         script = (
