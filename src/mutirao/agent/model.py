@@ -1,7 +1,9 @@
 """What the loop needs of a model, whoever provides it."""
 
-from collections.abc import Sequence
-from contextlib import closing
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -50,6 +52,17 @@ class Model(Protocol):
     def open(self, system: str, tools: Sequence[Signature]) -> Conversation: ...
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For imports, whose many objects live as long as the process. No collection need ever walk them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class Models:
     """One client for each model, made on first use because a provider's library is slow to import."""
 
@@ -68,10 +81,11 @@ class Models:
 
                 self._models[name] = ScriptedModel(name)
             else:
-                from mutirao.agent.provider import ProviderModel
-
                 self._export_keys()
-                self._models[name] = ProviderModel(name, self._home)
+                with nullcontext() if "pydantic_ai" in sys.modules else _uncollected():
+                    from mutirao.agent.provider import ProviderModel
+
+                    self._models[name] = ProviderModel(name, self._home)
         return self._models[name]
 
     def _export_keys(self) -> None:

@@ -43,7 +43,7 @@ def _complain(message: str) -> None:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(100_000)  # importing a provider makes that many objects, none of them garbage
+    gc.set_threshold(100_000)  # imports make that many objects, none of them garbage
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # the caller closed it

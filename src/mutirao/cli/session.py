@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import resource
 import signal
 from collections.abc import Collection, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import typer
@@ -26,6 +27,7 @@ from mutirao.team.team import Team
 from mutirao.views import documents
 
 _FEW, _MANY = 3, 100
+_OPEN_FILES = 10_240
 _EXIT_STATUS = {"done": 0, "blocked": 1, "waiting": 3}
 
 
@@ -49,6 +51,10 @@ def execute(command: Coroutine[Any, Any, int]) -> NoReturn:
         except asyncio.CancelledError:
             return 128 + received[0]
 
+    # Each live agent holds several descriptors, so the usual 1,024 would not do for a large team.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     # Not asyncio.run, which would wait for every thread and stray task before it returned.
     raise typer.Exit(asyncio.new_event_loop().run_until_complete(interruptible()))
 

@@ -34,7 +34,7 @@ class Call:
     def gist(self) -> str:
         """The call as a person would name it."""
         keys = ("command", "pattern", "glob", "path", "action", "goal", "verdict")
-        return f"{self.name} {next((self.arguments[key] for key in keys if self.arguments.get(key)), '')}".strip()
+        return f"{self.name} {next(filter(None, map(self.arguments.get, keys)), '')}".strip()
 
 
 Part = Text | Reasoning | Call

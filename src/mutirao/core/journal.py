@@ -1,7 +1,7 @@
 """A run's memory: everything it knows, folded from its events."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal, TypeVar
 
@@ -175,7 +175,8 @@ class Journal:
 
     def _settle(self, action_id: str, state: Literal["approved", "denied", "executed"], reason: str = "") -> None:
         key = self._keys[action_id]
-        proposal = self.proposals[key] = replace(self.proposals[key], state=state, reason=reason)
+        proposal = self.proposals[key]
+        self.proposals[key] = Proposal(proposal.id, proposal.action, proposal.asked, state, reason)
         if proposal.action.type == "network" and not key.startswith(STEP):  # a step's hosts are for setup alone
             (self.closed_hosts if state == "denied" else self.open_hosts).update(proposal.action.subject.split())
 

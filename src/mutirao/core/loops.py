@@ -1,7 +1,7 @@
 """Noticing that an agent goes round in circles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from mutirao.core.conversation import Call
@@ -15,7 +15,7 @@ HINT_MARK = "\n\n[You are repeating yourself"
 
 @dataclass(frozen=True)
 class Attempt:
-    gist: str
+    call: Call = field(compare=False)
     ok: bool
     fingerprint: int
 
@@ -23,7 +23,7 @@ class Attempt:
     def of(cls, call: Call, result: str, ok: bool) -> Self:
         # A failure's text often varies in timings alone. A success that says something new is progress.
         seen = result.partition(HINT_MARK)[0] if ok else ""
-        return cls(one_line(call.gist, 80), ok, hash((call.name, repr(call.arguments), seen)))
+        return cls(call, ok, hash((call.name, repr(call.arguments), seen)))
 
 
 @dataclass(frozen=True)
@@ -52,5 +52,5 @@ def find_loop(attempts: Sequence[Attempt]) -> Loop | None:
         while repeats < BLOCK_AFTER and cycle and attempts[-length * (repeats + 1) : -length * repeats] == cycle:
             repeats += 1
         if repeats >= HINT_AFTER:
-            return Loop(tuple(attempt.gist for attempt in cycle), repeats)
+            return Loop(tuple(one_line(attempt.call.gist, 80) for attempt in cycle), repeats)
     return None

@@ -118,4 +118,4 @@ def _companions(folder: Path) -> list[str]:
 
 
 def _inside(path: Path, roots: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(root) for root in roots)
+    return any(path.parts[: len(root.parts)] == root.parts for root in roots)  # is_relative_to is far slower
