@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from mutirao.core.conversation import Usage
 from mutirao.core.text import count
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Budget, Project, RunRow, Task
 from mutirao.store.tables import budgets
 from mutirao.store.transaction import Transaction
@@ -20,9 +21,9 @@ TASK_UNPRICED_TOKENS = 10_000_000
 
 _SCOPES = ("task", "role", "session", "day", "use")
 _OF_RUN = (budgets.c.project_id == sa.bindparam("project"), budgets.c.scope.in_(map(sa.bindparam, _SCOPES)))
-_READ = sa.select(budgets).where(*_OF_RUN)
+_READ = Prepared(sa.select(budgets).where(*_OF_RUN))
 COUNTERS = ("usd", "unpriced_tokens", "steps", "input_tokens", "cached_tokens")
-_CHARGE = (
+_CHARGE = Prepared(
     sa.update(budgets)
     .where(*_OF_RUN)
     .values({name: budgets.c[name] + sa.bindparam(f"more_{name}") for name in COUNTERS})
@@ -89,12 +90,12 @@ def charge(tx: Transaction, run: RunRow, model: str, usage: Usage) -> None:
     amounts = (usage.usd or 0, usage.tokens if usage.usd is None else 0, 1, usage.input_tokens, usage.cache_read_tokens)
     keys = _keys(run, model)
     parameters = keys | {f"more_{name}": amount for name, amount in zip(COUNTERS, amounts, strict=True)}
-    if tx.execute(_CHARGE, parameters).rowcount < len(_SCOPES):  # the first call of a day, or of a role
+    if tx.change(_CHARGE, parameters) < len(_SCOPES):  # the first call of a day, or of a role
         new = {scope: keys[scope] for scope in _SCOPES if not tx.find(Budget, run.project_id, keys[scope])}
         open_day(tx, run.project_id)
         for scope in new.keys() - {"day"}:
             tx.insert(Budget(project_id=run.project_id, scope=new[scope]))
-        tx.execute(_CHARGE, parameters | {scope: new.get(scope, "") for scope in _SCOPES})
+        tx.change(_CHARGE, parameters | {scope: new.get(scope, "") for scope in _SCOPES})
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class Limit:
 
 def exhausted(tx: Transaction, run: RunRow, *, shared_only: bool = False) -> Limit | None:
     """The shared limits hold up other tasks too."""
-    rows = {row.scope.partition(":")[0]: row for row in tx.execute(_READ, _keys(run))}
+    rows = {row.scope.partition(":")[0]: row for row in tx.query(_READ, _keys(run))}
     work = "task" if run.task_id else "turn"
     own = None if shared_only else _own_limit(run.handle, work, rows[work])
     return own or _shared_limit(run.handle, rows["session"], rows.get("day"))

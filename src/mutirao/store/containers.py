@@ -9,6 +9,7 @@ from mutirao.core.errors import Failure
 from mutirao.core.states import FINISHED, ContainerState, check_container_move
 from mutirao.store import runs
 from mutirao.store.database import Database
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Base, Container, RunRow, Task
 from mutirao.store.tables import baselines, bases, containers, passed_trees, tasks
 from mutirao.store.tables import runs as run_table
@@ -24,11 +25,11 @@ def running_in(project_id: sa.ColumnElement[str]) -> sa.Exists:
     )
 
 
-_IS_RUNNING = sa.select(running_in(sa.bindparam("project")))
+_IS_RUNNING = Prepared(sa.select(running_in(sa.bindparam("project"))))
 
 
 def is_running(tx: Transaction, project_id: str) -> bool:
-    return bool(tx.execute(_IS_RUNNING, {"project": project_id}).scalar())
+    return bool(tx.query(_IS_RUNNING, {"project": project_id})[0][0])
 
 
 def register(tx: Transaction, source: Source, change: ContainerState | Failure, *notes: str, **facts: Any) -> Container:

@@ -6,17 +6,18 @@ from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.errors import UsageError
 from mutirao.store import ideas
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Message, RunRow, Task
 from mutirao.store.runs import Run
 from mutirao.store.tables import messages
 from mutirao.store.transaction import Source, Transaction
 
 MAX_QUEUED = 10
-_QUEUED = sa.select(messages).where(messages.c.recipient == sa.bindparam("to")).order_by(messages.c.position)
+_QUEUED = Prepared(sa.select(messages).where(messages.c.recipient == sa.bindparam("to")).order_by(messages.c.position))
 
 
 def queued(tx: Transaction, recipient: str) -> list[Message]:
-    return [Message(**row._asdict()) for row in tx.execute(_QUEUED, {"to": recipient})]
+    return [Message(**row._asdict()) for row in tx.query(_QUEUED, {"to": recipient})]
 
 
 def enqueue(tx: Transaction, to: Task | RunRow, sender: str | None, text: str) -> Message:
