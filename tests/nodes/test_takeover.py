@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import Counter
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 import pytest
 from support import peek
@@ -154,49 +154,49 @@ def test_three_workers_finish_sixty_tasks_through_a_kill_a_freeze_and_a_restart_
     alone_on_a_server, model, repo
 ):
     server, mutirao = alone_on_a_server
-    cluster, served, traps = Cluster(mutirao), {}, queue.SimpleQueue()
+    cluster, served, traps, released = Cluster(mutirao), {}, queue.SimpleQueue(), threading.Event()
 
     def respond(request):
         """Each call appends its own id to a file, so that a repeated effect shows. A careful model repeats none."""
         if request.role != "developer":
             return verdict()
         with suppress(queue.Empty):
-            caught, released = traps.get_nowait()
-            caught.set_result(node_of(request))
-            released.wait(120)
+            caught, spared = traps.get_nowait()
+            if node_of(request) in spared:
+                traps.put((caught, spared))
+            else:
+                held.append(title_of(request))
+                caught.set_result(node_of(request))
+                released.wait(600)
         title, number = title_of(request), f"call_{next(numbers)}"
         made = write(f"{title}.md", title) if request.step == 0 else sh(f"echo {number} >> {title}.txt; sleep 0.2")
         made = done() if request.step == 3 else made
         made.id, served[number] = number, (title, request.step)
         return made
 
-    @contextmanager
-    def busy_node():
-        """One that is waiting for a reply, until this ends."""
-        traps.put(trap := (Future(), threading.Event()))
-        yield trap[0].result(120)
-        trap[1].set()
+    def hold_a_reply(*unless_to):
+        """Return the node that waits for it."""
+        traps.put((caught := Future(), unless_to))
+        return caught.result(120)
 
-    numbers, model.respond = itertools.count(), respond
+    numbers, held, model.respond = itertools.count(), [], respond
     nodes = {name: cluster.join(name, "--concurrency", 4) for name in "abc"}
     text = "".join(f"- part{number}\n" for number in range(60))
     following = mutirao.start(*arguments(mutirao, text, "--parallel", 6, check="echo 1 passed"))
 
     wait_until(lambda: cluster.states().count("awaiting_user") >= 5, 400)
-    with busy_node() as name:
-        nodes[name].signal(signal.SIGKILL)
-    nodes[name] = cluster.start(name, "--concurrency", 4)
-    # A second interruption would rightly wait for a person, so the first's work must be out of the way.
-    wait_until(lambda: cluster.count("agent.turn_resumed"))
-    hit = "SELECT FROM runs JOIN tasks ON tasks.id = task_id WHERE auto_resumes > 0 AND tasks.state != 'awaiting_user'"
-    wait_until(lambda: not mutirao.sql(hit), 400)
-    resumed = cluster.count("agent.turn_resumed")
-    with busy_node() as name:
-        nodes[name].signal(signal.SIGSTOP)
-    wait_until(lambda: cluster.count("agent.turn_resumed") > resumed)
-    nodes[name].signal(signal.SIGCONT)
-    with busy_node():
-        server.control("restart", "immediate")
+    # Together, since a run that met one fault after the other would rightly wait for a person.
+    killed = hold_a_reply()
+    frozen = hold_a_reply(killed)
+    nodes[frozen].signal(signal.SIGSTOP)
+    nodes[killed].signal(signal.SIGKILL)
+    nodes[killed] = cluster.start("replacement", "--concurrency", 4)
+    hold_a_reply(killed, frozen)  # so that work is left for the restart
+    resumed = "SELECT title FROM tasks JOIN events ON task_id = id WHERE type = 'agent.turn_resumed'"
+    wait_until(lambda: {(title,) for title in held[:2]} <= set(mutirao.sql(resumed)), 120)
+    nodes[frozen].signal(signal.SIGCONT)
+    server.control("restart", "immediate")
+    released.set()
 
     assert following.wait(600).code == 0
     assert cluster.states() == ["awaiting_user"] * 60

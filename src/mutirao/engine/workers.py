@@ -18,7 +18,7 @@ from procrastinate.connector import BaseConnector, Notify
 from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager, get_channel_for_queues
-from psycopg import OperationalError
+from psycopg import AsyncConnection, OperationalError
 
 from mutirao.store import jobs
 from mutirao.store.storage import Outage
@@ -33,11 +33,16 @@ _NEXT_IN_LANE = """SELECT pg_notify(%(channel)s || queue_name, %(news)s) FROM pr
     WHERE lock = %(lock)s AND status = 'todo'"""
 
 
+async def _commit_at_once(connection: AsyncConnection[Any]) -> None:
+    """A node that froze between a statement and its commit would keep its locks, and stop every other's sweep."""
+    await connection.set_autocommit(True)
+
+
 class _Connector(PsycopgConnector):
     """After a failed query a worker would hold its jobs with no heartbeat, or leave a lane locked. So we all leave."""
 
     def __init__(self, conninfo: str, on_loss: Callable[[], object]) -> None:
-        super().__init__(conninfo=conninfo, min_size=1, max_size=3, timeout=4)
+        super().__init__(conninfo=conninfo, min_size=1, max_size=3, timeout=4, configure=_commit_at_once)
         self._on_loss = on_loss
 
     async def _watching(self, query: Awaitable[T]) -> T:

@@ -34,10 +34,12 @@ class Database:
             home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"Cannot use {home.root} as the home: {error.strerror}. Set MUTIRAO_HOME.") from None
+        if self.storage.is_shared and self.check_revision() == SCHEMA_REVISION:
+            self._check_home(moving)  # with no lock, which a frozen process might be holding
+            return
         with self.lock("schema"):
             self._migrate()
-            if self.storage.is_shared and not moving:
-                self._check_home()
+            self._check_home(moving)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -120,12 +122,17 @@ class Database:
                 self.storage.furnish(tx)
             self._commit(tx)
 
-    def _check_home(self) -> None:
+    def _check_home(self, moving: bool) -> None:
+        if moving or not self.storage.is_shared:
+            return
         with self.read() as tx:
             if pairing.is_paired(tx):
-                return pairing.check(tx, self.home)
+                pairing.check(tx, self.home)
+                return
         with self.write() as tx:
-            return pairing.pair(tx, self.home)
+            if not pairing.is_paired(tx):
+                pairing.pair(tx, self.home)
+            pairing.check(tx, self.home)
 
 
 def _storage(home: Home, node: str) -> Storage:
