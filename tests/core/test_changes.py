@@ -101,7 +101,7 @@ def test_a_flag_names_its_files():
 
 def test_paths_are_told_apart_by_their_purpose():
     tests = ["tests/a.py", "a/test_b.py", "a_test.go", "a.spec.ts", "ATest.java"]
-    ci = [".github/workflows/a.yml", ".gitlab-ci.yml", ".circleci/config.yml"]
+    ci = [".github/workflows/a.yml", ".gitlab-ci.yml", ".circleci/config.yml", "ci/test.gitlab-ci.yml", "appveyor.yml"]
     manifests = ["pyproject.toml", "web/package.json", "requirements/dev.txt", "go.sum", "bin/install.sh"]
     paths = [*tests, *ci, *manifests, "latest.py", "contest/a.py", ".github/CODEOWNERS", "my-package.json"]
 

@@ -48,7 +48,8 @@ def test_an_action_that_no_stage_covers_asks():
     ("kind", "roles"),
     [
         *((kind, ["developer", "maintainer", "owner"]) for kind in ("terminal", "git_commit")),
-        *((kind, ["maintainer", "owner"]) for kind in ("git_push", "merge", "container_start", "container_remove")),
+        *((kind, ["maintainer", "owner"]) for kind in ("git_push", "open_pull_request", "merge")),
+        *((f"container_{verb}", ["maintainer", "owner"]) for verb in ("start", "start_via_runner", "stop", "remove")),
         ("raise_budget", ["owner"]),
     ],
 )
@@ -167,13 +168,19 @@ def test_a_command_that_only_mentions_a_restricted_one_runs(command):
         ("find . $OPTION", "ask"),
         ("find . -exec head {} +", "ask"),
         ("git diff --output=file", "ask"),
+        ("git diff --output-indicator-new=+", "allow"),
+        ("git grep -Oeditor word", "ask"),
+        ("git grep --open=editor word", "ask"),
         ("sed -ni s/a/b/ file", "ask"),
+        ("sed --in-pl s/a/b/ file", "ask"),
+        ("sort --out=file file", "ask"),
+        ("sort -rn --key=2 file", "allow"),
         ("git diff 'never closed", "ask"),
         ("> file", "ask"),
     ],
 )
 def test_strict_runs_a_script_only_when_every_part_is_allowed(command, verdict):
-    allowed = commands("cd", "git diff", "head", "find", "sed")
+    allowed = commands("cd", "git diff", "git grep", "head", "find", "sed", "sort")
 
     assert judge(command, profile="strict", allow=allowed).verdict == verdict
 
@@ -201,6 +208,9 @@ def test_a_denied_host_is_denied_on_every_port_and_among_others():
         "kubectl --context live apply -f x.yml",
         "python3 -m twine upload dist/*",
         "uv run twine upload dist/*",
+        "npx vercel@latest deploy",
+        "docker image push app:1",
+        "git subtree push --prefix site origin pages",
         "mvn clean deploy",
         "./gradlew publish",
         "echo 'git push' | sh",

@@ -17,6 +17,8 @@ _TEST_PATH = re.compile(
 _CI_PATH = re.compile(
     r"^\.(github/(workflows|actions)|gitea/workflows|forgejo/workflows|circleci|buildkite|woodpecker|ci|gitlab/ci)/"
     r"|^\.(gitlab-ci|travis|drone|woodpecker|cirrus)\.ya?ml$|^(azure|bitbucket)-pipelines\.ya?ml$|(^|/)Jenkinsfile$"
+    r"|^\.(semaphore|teamcity|tekton|azure-pipelines)/|^(\.?appveyor|cloudbuild|buildspec|codemagic|bitrise)\.ya?ml$"
+    r"|\.gitlab-ci\.ya?ml$"
 )
 _MANIFESTS = """pyproject.toml setup.py setup.cfg *requirements*.txt *requirements*.in constraints*.txt Pipfile*
     uv.lock poetry.lock pdm.lock package.json package-lock.json npm-shrinkwrap.json yarn.lock pnpm-*.yaml bun.lock*

@@ -19,12 +19,13 @@ CEILING_COMMANDS = tuple(
     Pattern("terminal", tuple(command.split()))
     for command in re.split(
         r",\s*",
-        """sudo, doas, su, git push, git send-pack, git lfs push, gh pr merge, gh release create,
-        glab mr merge, npm publish, pnpm publish, yarn publish, yarn npm publish, bun publish,
+        """sudo, doas, su, pkexec, git push, git send-pack, git lfs push, git subtree push, gh pr merge,
+        gh release create, glab mr merge, npm publish, pnpm publish, yarn publish, yarn npm publish, bun publish,
         cargo publish, gem push, twine upload, python* -m twine upload, uv publish, poetry publish,
-        hatch publish, flit publish, mvn* deploy, mvn* * deploy, gradle* publish, gradle* * publish,
-        dotnet nuget push, docker push, podman push, kubectl apply, kubectl create, kubectl delete,
-        kubectl replace, kubectl rollout, helm install, helm upgrade, terraform apply, terraform destroy,
+        hatch publish, flit publish, pdm publish, mvn* deploy, mvn* * deploy, gradle* publish, gradle* * publish,
+        dotnet nuget push, docker push, docker image push, docker compose push, podman push, podman image push,
+        kubectl apply, kubectl create, kubectl delete, kubectl patch, kubectl replace, kubectl rollout,
+        helm install, helm upgrade, helm uninstall, helm push, terraform apply, terraform destroy,
         tofu apply, tofu destroy, pulumi up, cdk deploy, sam deploy, serverless deploy, fly deploy,
         flyctl deploy, vercel deploy, vercel --prod, netlify deploy, firebase deploy, wrangler deploy,
         gcloud app deploy, gcloud run deploy""",
@@ -32,12 +33,14 @@ CEILING_COMMANDS = tuple(
 )
 
 # Options that turn a reading program into one that writes or runs. A rule allows them only by naming them.
+# sed, sort and git take any unambiguous start of a long option.
 _RISKY_OPTIONS = {
     "find": r"-(delete|exec|execdir|ok|okdir|fls|fprint[0f]?)$",
-    "git": r"--(output|ext-diff|exec|upload-pack|open-files-in-pager)\b",
-    "rg": r"--pre\b",
-    "sed": r"-[a-zA-Z]*i|--in-place",
-    "sort": r"-[a-zA-Z]*o|--output|--compress-program",
+    "git": r"--(output|exec?)(=|$)|--(ext-|upl|op(=|$|e))|-[a-zA-Z]{0,3}O",
+    "rg": r"--(pre|hostname-bin)(=|$)",
+    "sed": r"-[a-zA-Z]*i|--i",
+    "sort": r"-[a-zA-Z]*o|--o|--co",
+    "tree": r"-[a-zA-Z]*o",
 }
 _HAS_SUBCOMMANDS = frozenset({"cargo", "docker", "gh", "git", "go", "kubectl", "npm", "pip", "pnpm", "uv", "yarn"})
 

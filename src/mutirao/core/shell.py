@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -16,39 +16,56 @@ from tree_sitter import Language, Node, Parser
 Word = str | None  # None stands for a word that only running the script would reveal
 Command = tuple[Word, ...]
 
-SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash"})
+SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish"})
 _MAX_NESTING = 8
 
 # Programs that run another: their options that take a value, and how many operands come first.
 _WRAPPERS: dict[str, tuple[str, int]] = {
     "builtin": ("", 0),
     "busybox": ("", 0),
+    "chroot": ("", 1),
+    "chrt": ("", 1),
     "command": ("", 0),
     "coproc": ("", 0),
     "doas": ("-u -C", 0),
     "env": ("-u -C --unset --chdir", 0),
     "exec": ("-a", 0),
+    "fakeroot": ("", 0),
     "flock": ("-w -E", 1),
     "ionice": ("-c -n", 0),
     "nice": ("-n --adjustment", 0),
     "nohup": ("", 0),
     "npx": ("-p --package", 0),
+    "parallel": ("-j -n --jobs", 0),
     "setsid": ("", 0),
     "stdbuf": ("-i -o -e", 0),
-    "sudo": ("-u -g -h -p -C -D", 0),
+    "strace": ("-e -o -s", 0),
+    "sudo": ("-u -g -h -p -C -D --user --group", 0),
     "taskset": ("", 1),
     "time": ("-f -o", 0),
     "timeout": ("-k -s --kill-after --signal", 1),
+    "unshare": ("", 0),
     "uvx": ("--from --with --python", 0),
-    "watch": ("-n", 0),
-    "xargs": ("-a -d -E -I -L -n -P -s", 0),
+    "watch": ("-n --interval", 0),
+    "xargs": ("-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs", 0),
+    "xvfb-run": ("-n -s", 0),
     "bundle exec": ("", 0),
+    "conda run": ("-n -p --name --prefix", 0),
+    "git bisect run": ("", 0),
+    "git submodule foreach": ("", 0),
+    "hatch run": ("", 0),
     "npm exec": ("-p --package", 0),
+    "pdm run": ("", 0),
+    "pipenv run": ("", 0),
     "pipx run": ("--spec", 0),
+    "pnpm dlx": ("", 0),
     "pnpm exec": ("", 0),
     "poetry run": ("", 0),
     "uv run": ("-p --with --python --group --extra --project --directory --package --env-file", 0),
+    "yarn dlx": ("-p --package", 0),
+    "yarn exec": ("", 0),
 }
+_FETCHERS = frozenset({"npx", "uvx", "npm exec", "pipx run", "pnpm dlx", "yarn dlx"})  # a name may carry a version
 _FIND_RUNS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _REDIRECTS_PROGRAMS = re.compile(r"(PATH|ENV|BASH_ENV|LD_\w+|GIT_\w+|\w*PAGER|EDITOR|VISUAL|NODE_OPTIONS)\+?=")
@@ -156,10 +173,15 @@ def _add(command: Command, script: Script, depth: int) -> None:
         for word in words:
             if word in _FIND_RUNS:
                 _add(tuple(takewhile(lambda inner: inner not in (";", "+"), words)), script, depth + 1)
-    elif name in _WRAPPERS:
-        _add_wrapped(name, arguments, script, depth)
-    elif arguments and (pair := f"{name} {arguments[0]}") in _WRAPPERS:
-        _add_wrapped(pair, arguments[1:], script, depth)
+    elif name in ("su", "runuser", "script"):
+        for option, text in pairwise(arguments):
+            if re.fullmatch(r"-[a-z]*c|--command", option or ""):
+                _add_text((text,), script, depth)
+    else:
+        for length in range(3):
+            if (wrapper := " ".join(map(str, (name, *arguments[:length])))) in _WRAPPERS:
+                _add_wrapped(wrapper, arguments[length:], script, depth)
+                break
 
 
 def _add_text(words: Command, script: Script, depth: int) -> None:
@@ -173,7 +195,7 @@ def _add_shell(arguments: Command, script: Script, depth: int) -> None:
     flags, rest = "", list(arguments)
     while rest and (option := rest[0]) and option[0] in "-+":
         flags += "" if option.startswith("--") else option
-        del rest[: 2 if re.fullmatch(r"[-+]\w*[oO]", option) else 1]
+        del rest[: 2 if re.fullmatch(r"[-+]\w*[oO]|--rcfile|--init-file", option) else 1]
     if "c" in flags:
         _add_text(tuple(rest[:1]), script, depth)
     elif "s" in flags or not rest or rest[0] in (None, "/dev/stdin"):
@@ -187,9 +209,18 @@ def _add_wrapped(wrapper: str, arguments: Command, script: Script, depth: int) -
         if wrapper == "command" and word in ("-v", "-V"):
             return
         script.opaque |= bool(_REDIRECTS_PROGRAMS.match(word)) or word.startswith(("-S", "--split-string"))
-        del rest[: 2 if word in valued.split() else 1]
+        del rest[: 2 if _takes_next_word(word, valued.split()) else 1]
     inner = tuple(rest[operands:])
+    if inner and inner[0] and wrapper in _FETCHERS:
+        inner = (re.sub(r"(?<=\w)(@|==)[^\s/]+$", "", inner[0]), *inner[1:])
     if inner and (inner[0] == "-c" or " " in (inner[0] or "")):  # a whole script in one word
         _add_text(inner[1:2] if inner[0] == "-c" else inner, script, depth)
     else:
         _add((*inner, None) if inner and wrapper == "xargs" else inner, script, depth + 1)
+
+
+def _takes_next_word(option: str, valued: list[str]) -> bool:
+    """In `-iu`, the last letter does. In `-uHOME`, the value has been given."""
+    if not re.fullmatch(r"-\w+", option):
+        return option in valued
+    return next((index for index, letter in enumerate(option) if f"-{letter}" in valued), 0) == len(option) - 1
