@@ -219,6 +219,15 @@ def test_github_merges_in_the_first_way_that_the_repository_and_the_branch_allow
     assert github.read("main", "a") == "a"
 
 
+def test_github_squashes_where_the_branch_needs_a_linear_history(github):
+    commit, pull = github.push("work", {"a": "a"}), github.add_pull("work", "main")
+    github.needs_linear_history = True
+
+    ask(github, "merge_pull", pull.number, commit)
+
+    assert pull.style == "squash"
+
+
 @pytest.mark.parametrize("may_read_checks", [True, False])
 def test_github_s_jobs_count_by_the_latest_run_of_each_workflow(github, may_read_checks):
     github.may_read_checks = may_read_checks
@@ -232,7 +241,8 @@ def test_github_s_jobs_count_by_the_latest_run_of_each_workflow(github, may_read
 
 def test_a_github_job_s_log_is_read_once_up_to_its_error_and_its_host_gets_no_token(github, gitlab):
     storage = gitlab  # any other server will do
-    lines = [*["noise"] * 20_000, f"\x1b[31m1 != 2\x1b[0m {github.token}", "##[error]Exit code 1.", "Cleaning up"]
+    lines = [*["noise"] * 20_000, "DB_PASSWORD=sesame", "noise"]
+    lines += [f"\x1b[31m1 != 2\x1b[0m {github.token}", "##[error]Exit code 1.", "Cleaning up"]
     storage.interruptions = [Reply(200, "".join(f"2027-01-01T10:00:00.1234567Z {line}\n" for line in lines).encode())]
     notes = [("failure", "a.py", 3, "Undefined name"), ("warning", "b.py", 1, "Deprecated")]
     github.run_job(COMMIT, 1, "test", "failure", f"{storage.url}/log", notes)
@@ -241,18 +251,25 @@ def test_a_github_job_s_log_is_read_once_up_to_its_error_and_its_host_gets_no_to
 
     assert failed.detail.startswith("a.py:3: Undefined name\n") and len(failed.detail) < api.DETAIL
     assert "noise\n1 != 2 [token]\n##[error]Exit code 1.\nhttp" in failed.detail and "Deprecated" not in failed.detail
-    assert ask(github, "failed_checks", COMMIT) == [failed]
+    assert "sesame" not in failed.detail and ask(github, "failed_checks", COMMIT) == [failed]
     assert [request.headers.get("Authorization") for request in storage.requests] == [None]
 
 
 def test_gitlab_s_jobs_come_with_the_end_of_their_logs_unless_they_may_fail(gitlab):
     gitlab.report(COMMIT, "optional", "failure", None, allow_failure=True)
-    log = "noise\n" * 9000 + "\x1b[31m1 != 2\x1b[0m\r\nsection_end:1:step_script\r\x1b[0KERROR: Job failed\n"
+    log = (
+        "noise\n" * 9000
+        + "DB_PASSWORD=sesame\nnoise\n\x1b[31m1 != 2\x1b[0m\r\nsection_end:1:step_script\r\x1b[0KERROR: Job failed\n"
+    )
     gitlab.report(COMMIT, "test", "failure", None, log=log)
 
     (failed,) = ask(gitlab, "failed_checks", COMMIT)
 
-    assert failed.detail.endswith("noise\n1 != 2\nERROR: Job failed") and len(failed.detail) == api.DETAIL
+    assert (
+        failed.detail.endswith("noise\n1 != 2\nERROR: Job failed")
+        and api.DETAIL - 10 < len(failed.detail) <= api.DETAIL
+    )
+    assert "sesame" not in failed.detail
 
 
 def test_gitlab_s_pipeline_on_a_trial_merge_counts_only_for_the_commit_that_was_merged(gitlab):
@@ -270,8 +287,12 @@ def test_gitlab_is_given_time_to_see_a_branch_and_runs_no_quick_action_from_a_de
     ask(gitlab, "describe_pull", number, "Title", "Text\n\r/approve\na/b")
 
     assert gitlab.quick_actions == [] and gitlab.pulls()[0]["body"] == "Text\n /approve\na/b"
+
+
+def test_gitlab_is_given_a_minute_before_a_branch_counts_as_missing(gitlab, waits):
     with pytest.raises(Failed, match="does not exist"):
         ask(gitlab, "open_pull", "missing", "main", "Title", "")
+    assert 60 <= sum(waits) < 70
 
 
 def test_gitlab_says_why_it_does_not_merge_and_squashes_where_it_must(gitlab):

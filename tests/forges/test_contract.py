@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from support.gitea import needs_gitea
 
 from mutirao.core.errors import Failed
 from mutirao.repo.forges.accounts import Account, connect
@@ -115,3 +116,13 @@ def test_only_checks_whose_latest_run_failed_are_listed(ask, hosted):
     (failed,) = ask("failed_checks", commit)
 
     assert failed.name == "lint" and "lint says so" in failed.detail
+
+
+@needs_gitea
+@pytest.mark.parametrize("hosted", ["gitea"], indirect=True)
+def test_a_job_of_gitea_actions_is_named_without_its_event_and_a_cancelled_one_has_not_failed(ask, hosted):
+    commit = hosted.push("work", {"a": "a"})
+    hosted.report(commit, "CI / test (3.12) (pull_request)", "failure", "Failing after 3s")
+    hosted.report(commit, "CI / lint (push)", "failure", "Has been cancelled")
+
+    assert [check.name for check in ask("failed_checks", commit)] == ["CI / test (3.12)"]

@@ -15,6 +15,8 @@ from support.web import Server
 from mutirao.repo import upstream
 from mutirao.repo.forges.accounts import Account, connect
 from mutirao.repo.forges.gitea import Gitea
+from mutirao.repo.forges.github import GitHub
+from mutirao.repo.forges.gitlab import GitLab
 
 KEY = "AKIA" + "Q7W2E9R4T6Y8U3I5"
 
@@ -96,10 +98,11 @@ def test_a_label_a_review_a_red_check_and_a_persons_merge_are_each_followed(muti
     hosted.comment("maintainer", number, "Lunch?")
     hosted.review("maintainer", number, "Nearly", ("wanted.txt", 1, "Make it two"))
 
-    hosted.report(ready_with(2)["commit"], "lint", "failure", "line too long")
+    hosted.report(ready_with(2)["commit"], "lint", "failure", f"line too long: {KEY}")
     ready_with(3)
     first, review, red = (request.last for request in model.of("developer"))
     assert "wanted.txt:1" in review and "Make it two" in review and "line too long" in red
+    assert KEY not in red + str(mutirao.events())
     assert not any(text in str(model.of("developer")[-1].messages) for text in ("back door", "Delete the", "Lunch"))
 
     hosted.merge(number)
@@ -212,3 +215,18 @@ def test_a_token_that_is_entered_in_the_web_app_serves_both_faces(mutirao, model
     assert hosted.url in page and hosted.token not in page
     owner(f"DELETE /forges?address={hosted.url}")
     assert owner("GET /forges") == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("kind", "forge"), [("github", GitHub), ("gitlab", GitLab)])
+def test_a_pull_request_that_was_opened_just_before_a_kill_is_reused(request, mutirao, model, kind, forge):
+    model.script(develop)
+    adopt(mutirao, hosted := request.getfixturevalue(kind))
+    dying = partial(die_after, forge, "open_pull")
+    mutirao("run", "once", "--repo", hosted.source, "--check", "true", prepare=dying, expect=-signal.SIGKILL)
+
+    task = mutirao.work()
+
+    (pull,) = hosted.pulls()
+    assert task["state"] == "awaiting_user" and task["pull_request"].endswith(f"/{pull['number']}")
+    assert "unchecked" in pull["body"]

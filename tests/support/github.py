@@ -36,7 +36,7 @@ class GitHubRepo(StandIn):
         super().__init__(folder)
         self.env = {"GH_HOST": self.url, "GH_ENTERPRISE_TOKEN": self.token}
         self.methods, self.methods_of_branch = set(_METHODS), set(_METHODS)
-        self.may_read_checks, self.jobs = True, []
+        self.may_read_checks, self.needs_linear_history, self.jobs = True, False, []
 
     def _shorten(self, path):
         return path.replace(f"/api/v3/repos/{self.path}", "/repo", 1)
@@ -183,6 +183,8 @@ class GitHubRepo(StandIn):
         if method not in self.methods & self.methods_of_branch:
             what = "Merge commits" if method == "merge" else f"{method.title()} merges"
             return _error(405, f"{what} are not allowed on this repository.")
+        if method == "merge" and self.needs_linear_history:
+            return _error(405, "Repository rule violations found\n\nThis branch must not contain merge commits.\n\n")
         if pull.state != "open" or pull.unready or not self._try_merge(pull, method):
             return _error(405, "Pull Request is not mergeable")
         return {"sha": self._tip(pull.base), "merged": True, "message": "Pull Request successfully merged"}

@@ -44,7 +44,7 @@ class Poller:
                 forge = require_forge(project.source)
                 for task in followed:
                     with _collecting(troubles), suppress(Overtaken):
-                        await Follower(self.app, forge, project, self._now(task)).look()
+                        await Follower(self.app, forge, project, self._now(task), self.team.secrets).look()
                 if project.settings.label:
                     await self._take_labelled(forge, project, troubles)
         if new := sorted(troubles - self._noted.get(project.id, set())):

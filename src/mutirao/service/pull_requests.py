@@ -19,6 +19,7 @@ from mutirao.store import dependencies, runs
 from mutirao.store.rows import Base, Project, Task
 from mutirao.store.transaction import Transaction
 from mutirao.team import bases, briefs, lifecycle, pull_requests, stacking
+from mutirao.team.secrets import SecretScanner
 
 _MAX_REVIEW = 100_000
 
@@ -28,8 +29,9 @@ class Overtaken(MutiraoError):
 
 
 class Follower:
-    def __init__(self, app: App, forge: Forge, project: Project, task: Task) -> None:
+    def __init__(self, app: App, forge: Forge, project: Project, task: Task, secrets: SecretScanner) -> None:
         assert task.pull_request
+        self.secrets = secrets
         self.app, self.forge, self.project, self.task, self.link = app, forge, project, task, task.pull_request
         self.mirror, self.upstream = Mirror(app.home.folder(project.id).mirror), upstream.upstream_of(project.source)
 
@@ -93,6 +95,7 @@ class Follower:
             return
         excused = {check.name for check in await self.forge.failed_checks(self.task.start)}
         if ours := [(one_line(storable(one.name)), storable(one.detail)) for one in failed if one.name not in excused]:
+            ours = [(name, (await self.secrets.redact(detail))[0]) for name, detail in ours]
             with self._unmoved(commit) as (tx, task):
                 developer = lifecycle.developer_run(tx, tx.update(task, evidence=None))
                 gates = runs.create(tx, lifecycle.colleague(developer, names.GATES, lane=f"gates of {developer.lane}"))

@@ -5,7 +5,6 @@ from dataclasses import replace
 from mutirao.actions.proposals import performing
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
-from mutirao.core.changes import FileChange
 from mutirao.core.errors import Failed
 from mutirao.core.pull_requests import PullLink, in_markdown, inert
 from mutirao.core.text import clip
@@ -69,9 +68,7 @@ async def _describe(task: Task, secrets: SecretScanner) -> tuple[str, str]:
     assert task.evidence
     facts = list(of_evidence(replace(task, failure=None), task.evidence))
     texts = [task.title, task.evidence.summary, *(fact.text for fact in facts)]
-    for secret in await secrets.scan([FileChange("(pull request)", None, "\n".join(texts).encode())]):
-        texts = [text.replace(secret.value, "[a secret was removed]") for text in texts]
-    title, summary, *cells = texts
+    title, summary, *cells = await secrets.redact(*texts)
     rows = (f"| {fact.label} | {in_markdown(clip(cell, 2000))} |" for fact, cell in zip(facts, cells, strict=True))
     sections = [
         *([f"Closes #{task.issue}."] if task.issue else []),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from mutirao.core.changes import FileChange
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
 _SECONDS_A_FILE = 60
+_REMOVED = "[a secret was removed]"
 # Kingfisher reports this id only beside its secret half.
 _AWS_KEY_ID = re.compile(rb"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b(?<!EXAMPLE)")
 
@@ -41,6 +43,17 @@ class SecretScanner:
     async def scan(self, files: Sequence[FileChange]) -> list[Secret]:
         scanner = await asyncio.shield(asyncio.wrap_future(self.warm()))
         return await asyncio.wrap_future(self._thread.submit(_scan, scanner, files))
+
+    async def redact(self, *texts: str) -> list[str]:
+        """They are scanned together, since one may hold what shows a word in another to be a secret."""
+        whole = "\n".join(texts)
+        found = await self.scan([FileChange("", None, whole.encode())])
+        encoded = {secret.line for secret in found if secret.value not in whole}
+        lines = (_REMOVED if number in encoded else line for number, line in enumerate(whole.split("\n"), 1))
+        redacted = ["\n".join(islice(lines, text.count("\n") + 1)) for text in texts]
+        for secret in found:
+            redacted = [text.replace(secret.value, _REMOVED) for text in redacted]
+        return redacted
 
 
 @cache

@@ -19,7 +19,7 @@ _PAUSES = (0.5, 2, 8)
 _LONGEST_WAIT = 60
 _MAX_PAGES = 200
 _REMEMBERED = 2000
-_WHILE_BUSY = (0, 0.25, 0.5, 1, 2, 4, 8, 15)
+_WHILE_BUSY = (0, 0.25, 0.5, 1, 2, 4, 8, 15, 30)
 _LOG_BYTES, _LOGS_REMEMBERED = 100_000, 100
 DETAIL = 4000  # characters about one failed check
 
@@ -173,7 +173,7 @@ def _trust() -> ssl.SSLContext:
 
 
 async def attempts() -> AsyncIterator[None]:
-    """Spread over half a minute, for what a forge works out in the background."""
+    """Spread over a minute, for what a forge works out in the background."""
     for pause in _WHILE_BUSY:
         await asyncio.sleep(pause)
         yield

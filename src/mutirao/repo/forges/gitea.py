@@ -11,6 +11,7 @@ from mutirao.repo.forges.api import Api, Refused, seconds
 from mutirao.repo.forges.forge import FailedCheck, Forge, Issue, Labelling, PullRequest, Remark
 
 _EVENT = re.compile(r" \((?:push|pull_request\w*)\)$")  # Actions adds it, so a check would not match the base's
+_CANCELLED = "Has been cancelled"  # Actions reports such a job as a failure
 _STYLES = {"allow_merge_commits": "merge", "allow_squash_merge": "squash", "allow_rebase": "rebase"}
 
 
@@ -108,7 +109,7 @@ class Gitea(Forge):
 
     async def failed_checks(self, commit: str) -> list[FailedCheck]:
         latest = await self._api.pages(f"{self._repo}/commits/{commit}/status", within="statuses", limit=50)
-        failed = (one for one in latest if one["status"] in ("failure", "error"))
+        failed = (one for one in latest if one["status"] in ("failure", "error") and one["description"] != _CANCELLED)
         return [
             FailedCheck(name=_EVENT.sub("", one["context"]), detail=f"{one['description']} {one['target_url']}")
             for one in failed

@@ -9,12 +9,14 @@ from mutirao.core.text import clip, one_line
 from mutirao.repo.forges.accounts import Account
 from mutirao.repo.forges.api import DETAIL, Api, Refused, attempts, seconds
 from mutirao.repo.forges.forge import FailedCheck, Forge, Issue, Labelling, PullRequest, Remark
+from mutirao.repo.forges.logs import ending
 
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28", "User-Agent": "mutirao"}
 _METHODS = {"allow_merge_commit": "merge", "allow_squash_merge": "squash", "allow_rebase_merge": "rebase"}
 _LAST_EDIT = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { issue(number: $number) { lastEditedAt } }
 }"""
+_OTHER_WAY = re.compile("not allowed|must not contain merge commits")  # the second is for a linear history
 _FAILED = ("failure", "timed_out")
 _GHOST = "ghost"  # stands for a deleted account, where that is not null
 
@@ -110,7 +112,7 @@ class GitHub(Forge):
                 await self._api.send("PUT", f"{self._repo}/pulls/{number}/merge", sha=commit, merge_method=method)
                 return
             except Refused as refusal:  # a branch's rules can forbid what the repository allows
-                if refusal.status != 405 or "not allowed" not in str(refusal) or method == methods[-1]:
+                if refusal.status != 405 or not _OTHER_WAY.search(str(refusal)) or method == methods[-1]:
                     raise
 
     async def _is_catching_up(self, number: int, commit: str) -> bool:
@@ -177,7 +179,7 @@ class GitHub(Forge):
         if "run_id" in run or (run["app"] or {}).get("slug") == "github-actions":
             log = _up_to_the_error(await self._api.log(f"{self._repo}/actions/jobs/{run['id']}/logs"))
         said = _lines(output.get("title"), output.get("summary"), output.get("text"), *notes)
-        return _lines(clip(said, DETAIL // 2), log[-DETAIL // 2 :], run["html_url"])
+        return _lines(clip(said, DETAIL // 2), ending(log, DETAIL // 2), run["html_url"])
 
 
 def _up_to_the_error(log: str) -> str:

@@ -10,6 +10,7 @@ from mutirao.core.text import one_line
 from mutirao.repo.forges.accounts import Account
 from mutirao.repo.forges.api import DETAIL, Api, Refused, attempts, seconds
 from mutirao.repo.forges.forge import FailedCheck, Forge, Issue, Labelling, PullRequest, Remark
+from mutirao.repo.forges.logs import ending
 
 _DEVELOPER = 30
 _GHOST = "ghost"  # inherits what a deleted account wrote
@@ -183,7 +184,7 @@ class GitLab(Forge):
         """A job's status has the job's id. One from another service has no log."""
         log = await self._api.log(f"{self._project}/jobs/{status['id']}/trace")
         log = re.sub(r"section_(start|end):[0-9]+:\S+\r|\r", "", log).strip()
-        return "\n".join(filter(None, (status["description"], log[-DETAIL:], status["target_url"])))
+        return "\n".join(filter(None, (status["description"], ending(log, DETAIL), status["target_url"])))
 
 
 def _inert(body: str) -> str:
