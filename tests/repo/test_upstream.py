@@ -6,7 +6,7 @@ from support.harness import Repo
 
 from mutirao.core.errors import Failed, UsageError
 from mutirao.repo.mirror import Mirror
-from mutirao.repo.upstream import Local, Remote, locate, publish, refresh
+from mutirao.repo.upstream import Local, Remote, follow, locate, publish, refresh
 
 BRANCH = "mutirao/task"
 HOOKS = ["reference-transaction", "post-merge", "post-checkout", "post-index-change", "pre-merge-commit", "pre-push"]
@@ -29,8 +29,8 @@ class Delivery:
         asyncio.run(refresh(self.upstream, self.mirror, "main", self.base))
         asyncio.run(refresh(Local(str(author.path)), self.mirror, "main", self.commit))
 
-    def publish(self, earlier=None):
-        asyncio.run(publish(self.upstream, self.mirror, BRANCH, self.commit, [self.base], earlier))
+    def publish(self, *ours):
+        asyncio.run(publish(self.upstream, self.mirror, BRANCH, self.commit, [self.base], set(ours)))
 
     def land(self):
         asyncio.run(self.upstream.land(self.mirror, "main", self.commit, self.base))
@@ -72,7 +72,7 @@ def test_a_branch_that_the_user_committed_to_is_never_moved(repo, delivery):
     repo.git("switch", "--quiet", "main")
 
     with pytest.raises(Failed, match="has commits that Mutirão did not make"):
-        delivery.publish(earlier=delivery.base)
+        delivery.publish(delivery.base)
 
     assert repo.git("rev-parse", BRANCH) == theirs
 
@@ -81,7 +81,7 @@ def test_a_branch_that_is_checked_out_is_never_moved(repo, delivery, tmp_path):
     repo.git("worktree", "add", "--quiet", "-b", BRANCH, tmp_path / "second")
 
     with pytest.raises(Failed, match=r"is checked out in .*second"):
-        delivery.publish(earlier=delivery.base)
+        delivery.publish(delivery.base)
 
     assert repo.git("rev-parse", BRANCH) == delivery.base
 
@@ -170,3 +170,29 @@ def test_what_is_not_a_usable_repository_is_refused_with_the_cause(tmp_path, mon
 
     with pytest.raises(UsageError, match=words):
         asyncio.run(locate(given))
+
+
+def fetch(path):
+    source = Local(str(path))
+    return asyncio.run(follow(source, Mirror(path.with_name("mirror.git")), "main"))
+
+
+def test_a_partial_clone_is_named_as_the_cause_and_works_once_the_advice_is_followed(repo, tmp_path):
+    tip = repo.commit({"greeting.txt": "newer\n"})
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("clone", "--quiet", "--filter=blob:none", repo.path.as_uri(), clone := tmp_path / "clone")
+    repo.path.rename(away := tmp_path / "away")  # some versions of git would get what is missing from there
+    with pytest.raises(Failed, match="is a partial clone") as raised:
+        fetch(clone)
+
+    away.rename(repo.path)
+    Repo.existing(clone).git(*raised.value.failure.advice.split("`")[1].split()[1:])
+    assert fetch(clone) == tip
+
+
+def test_a_repository_of_sha_256_is_named_as_the_cause(tmp_path):
+    (path := tmp_path / "newer").mkdir()
+    Repo.existing(path).git("init", "--quiet", "--initial-branch=main", "--object-format=sha256")
+    Repo.existing(path).commit({"a": "a"})
+    with pytest.raises(Failed, match="names its objects by SHA-256"):
+        fetch(path)

@@ -72,9 +72,22 @@ async def refresh(upstream: Upstream, mirror: Mirror, branch: str, tip: str) -> 
     if await mirror.git.resolve(ref := f"refs/mutirao/bases/{tip}") != tip:
         git = _with_access(upstream.source, mirror.path, mirror.git.env)
         fetch = (*_FETCH, "--end-of-options", upstream.source, f"+refs/heads/{branch}:{ref}")
-        if (await git(*fetch, check=False)).code:
+        if (first := await git(*fetch, check=False)).code:
+            _refuse_unusable(upstream.source, first.stderr)
             await git(*fetch)  # another command's fetch may have held a lock
         await mirror.keep(f"bases/{tip}", tip)
+
+
+def _refuse_unusable(source: str, complaint: str) -> None:
+    """Git's own words for the first of these speak of corruption."""
+    if "promisor remote" in complaint:
+        raise Failed(
+            "infra",
+            f"{source} is a partial clone, which lacks part of its history.",
+            "Complete it with `git fetch --refetch --no-filter`, or give --repo its URL.",
+        )
+    if "mismatched algorithms" in complaint:
+        raise Failed("infra", f"{source} names its objects by SHA-256.", "Mutirão needs a repository that uses SHA-1.")
 
 
 async def follow(upstream: Upstream, mirror: Mirror, branch: str) -> str:
