@@ -1,3 +1,4 @@
+import pytest
 from support.harness import processes_with, wait_until
 
 from mutirao.core.states import Resources
@@ -23,3 +24,11 @@ def test_a_sandbox_left_on_a_folder_is_ended_and_no_other(start_box, sleeper):
 
     assert processes_with(server.mark) == []
     assert other.out("echo alive") == "alive\n"
+
+
+def test_swap_counts_towards_the_memory_limit(start_box):
+    limits = start_box(resources=Resources(memory_mib=48)).sandbox._jail.limits
+    files = [file for group in limits.groups for file in group.glob("memory.memsw.limit_in_bytes")]
+    if not files:
+        pytest.skip("no control group of ours accounts for swap here")
+    assert [int(file.read_text()) for file in files] == [48 << 20]

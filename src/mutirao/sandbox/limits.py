@@ -44,6 +44,8 @@ def impose(name: str, resources: Resources) -> Limits:
             file, value = settings[controller]
             (group / file).write_text(str(value))
             limits.applied[controller] = "a control group"
+            if (with_swap := group / "memory.memsw.limit_in_bytes").exists():  # or the excess would only be swapped out
+                with_swap.write_text(str(value))
     if limits.groups:
         # The launcher joins before it becomes the sandbox, so no process starts outside.
         join = 'while [ "$1" != -- ]; do echo 0 >"$1/tasks" || exit; shift; done; shift; exec "$@"'
@@ -81,6 +83,7 @@ def _systemd_run(resources: Resources) -> list[str]:
     properties = (
         f"CPUQuota={resources.cpus}00%",
         f"MemoryMax={resources.memory_mib}M",
+        "MemorySwapMax=0",
         f"TasksMax={resources.processes}",
     )
     manager = [] if os.getuid() == 0 else ["--user"]
