@@ -172,7 +172,7 @@ def test_stop_and_a_crash_each_end_what_runs_inside(mutirao, model, engine):
     model.script(sh(f"setsid sleep 500.{id(model)} & {HOLD}"), sh(f"sleep 500.{id(model)} & {HOLD}"))
     run = mutirao.start(*mutirao.run_arguments("--image", engine.image()))
     held(mutirao).unlink()
-    assert processes_with(f"500.{id(model)}")
+    wait_until(lambda: processes_with(f"500.{id(model)}"))
 
     mutirao("stop", mutirao.task()["id"])
     run.wait()
@@ -181,7 +181,9 @@ def test_stop_and_a_crash_each_end_what_runs_inside(mutirao, model, engine):
     mutirao("resume", mutirao.task()["id"])
     work = mutirao.start("work")
     held(mutirao)
+    wait_until(lambda: processes_with(f"500.{id(model)}"))
     work.signal(signal.SIGKILL)
+    work.wait()
     wait_until(lambda: not processes_with(f"500.{id(model)}"))
 
 

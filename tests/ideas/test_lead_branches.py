@@ -85,6 +85,7 @@ def test_no_plan_starts_and_no_task_is_claimed_until_the_container_runs(founder,
     engine = mutirao.start("work")
     wait_until(lambda: len(model.of("developer")) > 1)
     engine.signal(signal.SIGKILL)
+    engine.wait()
     release.set()
 
 

@@ -7,7 +7,6 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 from support.harness import processes_with, wait_until
 from support.model import done, write
@@ -68,8 +67,8 @@ def test_a_preview_serves_a_tasks_commit_or_the_base_on_loopback_and_leaves_noth
     with ThreadPoolExecutor(10) as pool:
         assert all(pool.map(lambda body: post(port, body) == body, bodies))
     wait_until(lambda: "POST / HTTP/1.1" in command.out)
-    tables = Path("/proc/net/tcp").read_text() + "".join(file.read_text() for file in Path("/proc/net").glob("tcp6"))
-    assert re.findall(rf"(\w+):{port:04X} \S+ 0A ", tables) == ["0100007F"]
+    with socket.create_server(("127.0.0.2", port)):  # which a listener on every address would not leave free
+        assert post(port) == b"hello, world\n"
     assert f"Port {port} cannot be used: Address already in use" in mutirao("preview", "--port", port, expect=2).err
 
     assert processes_with(f"{tmp_path}/marker") and list(mutirao.home.glob("projects/*/trees/draft-*/*/visited.txt"))

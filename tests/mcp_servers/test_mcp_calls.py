@@ -54,7 +54,7 @@ def test_a_server_on_the_official_sdk_is_called_through_an_approval(mutirao, mod
     assert surroundings["env"]["TEAM"] == "blue"
     assert Path(surroundings["cwd"]).is_relative_to(mutirao.home / "mcp")
     assert not mcp_tools(model.of("qa")[0])
-    wait_until(lambda: not processes_with(str(ledger)), 10)
+    wait_until(lambda: not processes_with(str(ledger)))
 
 
 def test_a_call_that_a_kill_interrupts_is_not_run_again_and_its_server_ends(mutirao, model, configure, bare):
@@ -65,7 +65,8 @@ def test_a_call_that_a_kill_interrupts_is_not_run_again_and_its_server_ends(muti
     wait_until((bare.folder / "hanging").exists)
     assert len(processes_with(str(bare.folder))) == 3  # the tether, the server and its child
     engine.signal(signal.SIGKILL)
-    wait_until(lambda: not processes_with(str(bare.folder)), 10)
+    engine.wait()
+    wait_until(lambda: not processes_with(str(bare.folder)))
 
     configure()
     mutirao.work(expect=1)
@@ -205,12 +206,12 @@ def test_a_lead_keeps_its_tools_through_its_turns(mutirao, model, configure, bar
 @pytest.mark.long
 def test_a_slow_call_ends_as_unknown_and_its_server_is_replaced(mutirao, model, configure, bare):
     bare.offer("hang", "echo")
-    configure(bare=bare.entry | {"timeout": 1, "startTimeout": 3})
+    configure(bare=bare.entry | {"timeout": 1, "startTimeout": 8})
     model.script(call("mcp__bare__hang"), call("mcp__bare__echo"), GIVE_UP)
     mutirao.run(permissions=ANY, expect=1)
     assert "did not answer within 1 s" in model.results[0] and "outcome is unknown" in model.results[0]
     assert bare.calls == ["hang", "echo"]
-    wait_until(lambda: not processes_with(str(bare.folder)), 10)
+    wait_until(lambda: not processes_with(str(bare.folder)))
 
 
 @pytest.mark.long

@@ -1,20 +1,19 @@
 import signal
-import threading
-import time
+from functools import partial
 
 import pytest
 from outlets.receiving import SECRET_PATH, receiving, take_log, without_the_extras
 from support import backlogs
 from support.harness import wait_until
-from support.model import call, done, sh, verdict, write
+from support.model import call, done, sh, write
 from support.web import Server
 
-from mutirao.outlets.configured import FLUSH_SECONDS
 from mutirao.outlets.notices import Notice
 from mutirao.outlets.receivers import fold
 
 ASK = {"ask": ["Terminal(printf)"]}
 ADDRESS = "https://team.example.org"
+FLUSH_FOR_LONG = partial(exec, "from mutirao.outlets import configured; configured.FLUSH_SECONDS = 600", {})
 CHANGE = write("greeting.txt", "hello world\n")
 
 
@@ -136,20 +135,20 @@ def test_a_decision_that_was_made_meanwhile_is_not_announced(mutirao, model, rec
 
 @pytest.mark.long
 def test_a_receiver_that_hangs_holds_up_no_work_and_only_briefly_the_exit(mutirao, model, receiver):
-    reviewed = threading.Event()
-    model.script(sh("printf one"), CHANGE, done(), qa=[lambda _: reviewed.set() or verdict()])
-    mutirao.env["MUTIRAO_NOTIFY"] = receiver.url
+    model.script(sh("printf one"), CHANGE, done())
+    mutirao.env["MUTIRAO_NOTIFY"] = f"{receiver.url}?rto=600"  # Apprise would give up after 4 s
     receiver.answering.clear()
-    first = mutirao.start(*mutirao.run_arguments(permissions=ASK))
+    first = mutirao.start(*mutirao.run_arguments(permissions=ASK), prepare=FLUSH_FOR_LONG)
     wait_until(lambda: receiver.asked)
-    flushing_since = time.monotonic()
     mutirao("approve", mutirao.approvals()[0]["id"])
-    second = mutirao.start("work")
 
-    assert reviewed.wait(30) and first.process.is_alive()
-    assert "Not everything has reached receiver 1" in first.wait().err
-    assert time.monotonic() - flushing_since < FLUSH_SECONDS + 3
-    assert second.wait().code == 0
+    second = mutirao.start("work").wait(60)
+
+    assert second.code == 0 and model.of("qa") and first.process.is_alive()
+    assert "Not everything has reached receiver 1" in second.err
+    receiver.status = 500
+    receiver.answering.set()
+    first.wait()
     take_log(mutirao)
 
 

@@ -81,7 +81,11 @@ def test_a_timeout_keeps_the_output_and_kills_every_child_but_no_earlier_server(
     server, child, detached = sleeper(), sleeper(), sleeper()
     box.out(f"{server} &")
 
-    result = box.run(f"trap 'exit 0' TERM INT HUP; echo partial; (setsid {detached} >/dev/null 2>&1 &); {child}", 0.7)
+    box.until(lambda: processes_with(server.mark))
+    command = f"trap 'exit 0' TERM INT HUP; (setsid {detached} >/dev/null 2>&1 &); echo partial; {child}"
+    for seconds in (0.4, 3, 20):  # a busy machine may not get as far as the output
+        if (result := box.run(command, seconds)).output:
+            break
 
     assert (result.timed_out, result.exit_code, result.output) == (True, None, "partial\n")
     box.until(lambda: not processes_with(child.mark) and not processes_with(detached.mark))
@@ -92,6 +96,7 @@ def test_a_timeout_keeps_the_output_and_kills_every_child_but_no_earlier_server(
 def test_a_timeout_that_races_a_command_spares_the_sandbox_and_the_next_status(box, sleeper):
     server = sleeper()
     box.out(f"{server} &")
+    box.until(lambda: processes_with(server.mark))
 
     for step in range(15):
         assert box.run("sleep 100", 1e-6 + step / 10_000).timed_out

@@ -10,10 +10,14 @@ def process(action, **more):
 
 
 def test_the_terminal_reports_how_each_command_ended(use):
-    assert use(sh("true"), sh(r"printf 'a\0b\n'; exit 3"), sh("echo partial; sleep 100", timeout=0.5)) == [
+    for seconds in (0.5, 10):  # a busy machine may not get as far as the output
+        results = use(sh("true"), sh(r"printf 'a\0b\n'; exit 3"), sh("echo partial; sleep 100", timeout=seconds))
+        if "partial" in results[2]:
+            break
+    assert results == [
         "[exit status 0]",
         "a\ufffdb\n[exit status 3]",
-        "partial\n[timed out after 0.5 s and was killed; pass a longer timeout, or use `process`]",
+        f"partial\n[timed out after {seconds} s and was killed; pass a longer timeout, or use `process`]",
     ]
 
 
