@@ -1,9 +1,11 @@
 import shutil
+import signal
 import threading
 
 import pytest
+from support.backlogs import arguments
 from support.harness import wait_until
-from support.model import done, sh, write
+from support.model import call, done, sh, write
 
 
 @pytest.fixture
@@ -93,3 +95,20 @@ def test_no_task_is_claimed_without_a_container_and_its_start_wakes_the_develope
         ("dev-1", "dev.blocked_by_container"),
         ("dev-1", "dev.idle"),
     ]
+
+
+@pytest.mark.long
+def test_recovery_claims_nothing_and_runs_nothing_once_the_container_has_stopped(mutirao, model):
+    released = threading.Event()
+    model.script(lambda _: released.wait(60) and sh("touch ran"), call("report_blocked", reason="No terminal."))
+    engine = mutirao.start(*arguments(mutirao, "- First\n- Second\n", "--parallel", 1))
+    wait_until(lambda: model.requests)
+    engine.signal(signal.SIGKILL)
+    engine.wait()
+    mutirao("container", "stop")
+    released.set()
+
+    second = mutirao.work(expect=None)
+
+    assert (second["state"], second["agent"], second["waiting_for"]) == ("todo", None, "container")
+    assert mutirao.events("dev.blocked_by_container") and list(mutirao.folder.rglob("ran")) == []

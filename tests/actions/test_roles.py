@@ -4,9 +4,9 @@ import pytest
 from support.model import done, sh
 
 from mutirao.agent.model import SCRIPTED, Models
-from mutirao.core.errors import Failed, Forbidden
+from mutirao.core.errors import Failed, Forbidden, UsageError
 from mutirao.core.project import ModelChoice
-from mutirao.service import containers, decisions, intake, projects, spending
+from mutirao.service import containers, decisions, intake, messaging, projects, resuming, spending
 from mutirao.service.app import App
 from mutirao.store.home import Home
 from mutirao.store.rows import Member, Project
@@ -34,7 +34,7 @@ def test_an_agent_acts_with_the_current_role_of_whoever_opened_its_session(mutir
     assert "git_push needs the maintainer role" in mutirao.work(expect=1)["failure"]["reason"]
 
 
-def test_each_decision_needs_its_role(mutirao, model):
+def test_each_decision_needs_its_role_and_only_its_sender_cancels_a_message(mutirao, model):
     model.script(sh("touch file"))
     task = mutirao.run("--policy", "strict", check="", expect=3)
     viewer, developer, maintainer = (member(mutirao, role, role)[0] for role in ("viewer", "developer", "maintainer"))
@@ -48,6 +48,7 @@ def test_each_decision_needs_its_role(mutirao, model):
     for needed, attempt in [
         ("developer", lambda: decisions.approve(viewer, task["approval"])),
         ("developer", lambda: decisions.deny(App(viewer.home, "stranger"), task["approval"], "No")),
+        ("developer", lambda: asyncio.run(resuming.resume(viewer, task["id"]))),
         ("maintainer", lambda: decisions.approve(developer, task["approval"], always=True)),
         ("maintainer", lambda: asyncio.run(containers.end(developer, project, "stop"))),
         ("maintainer", lambda: projects.set_autonomy(developer, project.source, "dev-1", "*", "allow")),
@@ -60,6 +61,10 @@ def test_each_decision_needs_its_role(mutirao, model):
             attempt()
 
     assert submit(max_steps=10).task.title == "More"
+    _, message = messaging.say(developer, task["id"], "Mine")
+    with pytest.raises(UsageError, match="Only its sender"):
+        messaging.unsay(maintainer, message.id)
+    assert messaging.unsay(developer, message.id) == message
     assert decisions.approve(developer, task["approval"]).id == task["approval"]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from mutirao.core.errors import UsageError
 from mutirao.core.images import check_image
-from mutirao.core.states import ContainerState, check_container_move
+from mutirao.core.states import ContainerState, Resources, check_container_move
 
 DIGEST = "@sha256:" + "0" * 64
 
@@ -35,3 +35,7 @@ def test_an_image_needs_a_digest_or_a_tag_other_than_latest(name):
     for loose in ("", ":", ":latest", "@sha256:abc", ":1 --privileged"):
         with pytest.raises(UsageError, match=r"needs a digest|is not the name"):
             check_image(name + loose)
+
+
+def test_a_container_has_two_cpus_4_gib_512_processes_and_no_network_by_default():
+    assert vars(Resources()) == {"cpus": 2, "memory_mib": 4096, "processes": 512, "network": "none"}

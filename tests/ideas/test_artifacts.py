@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.ideas import brief, commands, file, hand_in, open_pr, rules, script_team, talk
+from support.ideas import IDEA, brief, commands, file, hand_in, open_pr, rules, script_team, talk
 from support.model import call
 
 from mutirao.core import artifacts as art
@@ -142,3 +142,20 @@ def test_a_hand_in_counts_only_when_the_work_is_whole_and_the_rest_of_its_reply_
     *_, workflow, handed = model.of("infra-lead")[-1].results
     assert "Your workflows subagent writes the CI" in workflow
     assert "needs a `Dockerfile`" in handed
+
+
+def test_the_server_counts_what_was_stored_and_a_lead_can_read_the_ids(founder, mutirao, model):
+    recording = [brief(), rules(*["polite"] * 6), call("read_artifact", page="brief")]
+    script_team(model, creative=[recording, hand_in("I stored 8 rules.")])
+
+    shown = founder("new", IDEA, expect=3).out
+
+    _, receipt, page = model.requests[1].results
+    assert receipt == "Recorded business_rules, version 1 (rules: 6)."
+    ids = [f"R{number}" for number in range(1, 7)]
+    assert (
+        re.findall(r"\bR\d\b", page)
+        == re.findall(r"\bR\d\b", founder.pending("approve_brief")["details"]["document"])
+        == ids
+    )
+    assert "R6" in shown and "R7" not in shown

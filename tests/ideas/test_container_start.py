@@ -1,7 +1,9 @@
 import shutil
+import uuid
 
 import pytest
 from support import peek
+from support.harness import processes_with, wait_until
 from support.ideas import FIRST_REPLIES, IMAGE, commands, images, module, open_pr, script_team, talk
 from support.model import call, sh
 
@@ -140,3 +142,60 @@ def test_with_no_routing_the_start_is_left_to_infra_whose_open_offer_is_not_made
     assert founder("chat", "infra-lead", "Add a start", "--json", expect=3).json()["ideas"][0]["offers"] == [offer]
     assert closings(mutirao)[1:] == ["", ""]
     assert {made["origin"] for made in mutirao.payloads("tool.call")} == {"model"}
+
+
+@pytest.mark.long
+def test_on_a_runner_the_server_starts_nothing_and_infras_own_try_is_refused_before_the_policy(founder, mutirao, model):
+    with_infra(founder, infra_lead=[call("start_container"), talk()])
+    founder("config", "--repo", founder.folder, "--runner")
+    founder.work()
+
+    assert "runs on a runner" in model.of("infra-lead")[0].brief
+    assert model.of("infra-lead")[1].last == "It was refused: no runner is connected."
+    assert {made["origin"] for made in mutirao.payloads("tool.call")} == {"model"}
+    assert not [made for made in mutirao.payloads("proposed_action.created") if "container" in made["action"]["type"]]
+    assert [rule[1] for rule in autonomy(founder) if "container" in rule[1]] == ["container_start"]
+
+
+@pytest.mark.long
+def test_a_container_that_is_provisioning_is_not_started_a_second_time(founder, mutirao, model):
+    with_infra(founder)
+    with peek.app_of(mutirao) as app:
+        with app.db.read() as tx:
+            (project,) = tx.select(Project)
+        with app.home.lock(f"provision-{project.id}", wait=False):
+            founder.work()
+
+    assert "It was refused: it is already provisioning." in model.of("infra-lead")[0].brief
+    assert mutirao.events("container.provisioning") == []
+
+
+@pytest.fixture
+def endless_pull(mutirao):
+    """A stand-in for Docker, which has no image and never finishes pulling one. Gives the ids of such pulls."""
+    (program := mutirao.folder / "bin/docker").parent.mkdir()
+    mark = f"600.{uuid.uuid4().int % 10**9:09}"
+    program.write_text(f"#!/bin/sh\ncase $1 in info) echo {{}};; image) exit 1;; pull) exec sleep {mark};; esac\n")
+    program.chmod(0o755)
+    mutirao.env |= {"PATH": f"{program.parent}:{mutirao.env['PATH']}", "MUTIRAO_SANDBOX": "docker"}
+    return lambda: processes_with(mark)
+
+
+@pytest.mark.long
+def test_the_servers_start_can_be_stopped_and_a_pull_past_its_limit_arrives_as_failed(
+    founder, mutirao, model, endless_pull
+):
+    with_infra(founder)
+    engine = mutirao.start("work")
+    wait_until(endless_pull)
+    founder("stop", "infra-lead")
+    assert engine.wait().code == 3
+    wait_until(lambda: not endless_pull())
+    assert model.of("infra-lead") == []
+
+    founder("resume", "infra-lead")
+    founder("work", env={"MUTIRAO_PULL_TIMEOUT": 1}, expect=3)
+
+    assert f"It failed: {IMAGE} was not pulled within 1 s." in model.of("infra-lead")[0].brief
+    assert [failed["origin"] for failed in mutirao.payloads("container.failed")] == ["infra"]
+    assert mutirao.events("container.running") == []

@@ -1,3 +1,4 @@
+import signal
 import threading
 
 import pytest
@@ -97,3 +98,27 @@ def test_the_workflows_subagent_is_steered_by_its_leads_name(founder, mutirao, m
 
     founder("close", status["ideas"][0]["id"])
     assert [task["state"] for task in founder.work(expect=0)["tasks"]] == ["closed"]
+
+
+@pytest.mark.long
+def test_an_interrupted_lead_resumes_by_itself_once_with_its_plan_and_then_waits_for_a_person(founder, mutirao, model):
+    release = threading.Event()
+    plan = call("record_plan", goal="Hear them out", steps=[{"text": "Ask", "state": "in_progress"}])
+    script_team(model, creative=[plan, lambda _: release.wait(60) and talk()])
+    for arguments, requests in ((("new", IDEA), 2), (("work",), 3)):
+        engine = mutirao.start(*arguments, cwd=mutirao.folder)
+        wait_until(lambda requests=requests: len(model.requests) == requests)
+        engine.signal(signal.SIGKILL)
+        engine.wait()
+    release.set()
+
+    note = model.requests[-1].messages[-1]
+    assert note["role"] == "system" and "Hear them out" in note["content"]
+    (lead,) = founder.work(expect=1)["ideas"][0]["leads"]
+    assert "has used its automatic resume" in lead["failure"]["reason"] and len(model.requests) == 3
+
+    founder("resume", "creative")
+    assert only_lead(founder.work()) == ("creative", "question")
+    assert [event["automatic"] for event in mutirao.payloads("agent.turn_resumed")] == [True, False]
+    turn = founder("budget", "creative", "--json").json()[-1]
+    assert (turn["max_usd"], turn["max_steps"], turn["max_tokens"]) == (5, 200, 10_000_000)

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from support.backlogs import run_backlog, script_by_title
 from support.model import call, done, sh, verdict, write
 
 GREET = write("greeting.txt", "hello, world\n")
@@ -42,7 +43,8 @@ def test_a_task_with_no_passing_test_is_labelled_unchecked(mutirao, model, check
 
     assert (task["state"], task["unchecked"]) == ("awaiting_user", True)
     assert "no test is known to have passed" in model.of("qa")[0].brief
-    assert "unchecked" in mutirao("status").out
+    for listing in (["status"], ["status", task["id"]], ["report"], ["report", "--markdown"]):
+        assert "unchecked" in mutirao(*listing).out, listing
 
 
 def test_done_with_an_empty_diff_is_closed_as_no_change(mutirao, model):
@@ -167,7 +169,33 @@ def test_qa_tries_a_throwaway_copy_and_the_specialist_is_dispensed(mutirao, mode
     assert "real entry point" in model.of("qa")[0].messages[0]["content"]
     assert "hello, world" in model.of("qa")[1].last
     assert repo.git("show", f"{task['branch']}:greeting.txt") == "hello, world"
-    assert [event["reviewer"] for event in mutirao.payloads("delegation.dispensed")] == ["qa-performance-security"]
+    (dispensed,) = mutirao.payloads("delegation.dispensed")
+    assert dispensed["reviewer"] == "qa-performance-security" and "neither the task nor" in dispensed["reason"]
+
+
+@pytest.mark.parametrize(("criterion", "path"), [("Passwords are hashed", "a.txt"), ("It works", "auth/a.txt")])
+def test_a_criterion_or_a_path_calls_the_specialist_whose_approval_does_not_outvote_qa(mutirao, model, criterion, path):
+    model.script([write(path, "a"), done()], GIVE_UP, qa=[verdict("changes_requested", "Not yet.")])
+
+    task = run_backlog(mutirao, f"- Store it\n  - {criterion}\n", check="", expect=1)["Store it"]
+
+    assert [request.role for request in model.requests] == ["developer", "qa", "specialist", "developer"]
+    assert (task["rounds"], task["branch"]) == (1, None)
+
+
+@pytest.mark.long
+def test_qa_can_start_the_real_server_and_send_back_what_green_tests_missed(mutirao, model):
+    serve = call("process", action="start", command="python3 -m http.server -b 127.0.0.1 8000", wait=0)
+    visit = sh("until curl -so /dev/null -w '%{http_code}' localhost:8000/health > /tmp/got; do sleep 0.05; done")
+
+    def judge(request):
+        return verdict("changes_requested", findings=[f"/health answers {request.last[:3]}"])
+
+    model.script([GREET, done()], GIVE_UP, qa=[[serve, visit, sh("cat /tmp/got")], judge])
+    task = mutirao.run(expect=1)
+
+    assert task["evidence"]["check"]["summary"] == "1 test passed"
+    assert "/health answers 404" in model.of("developer")[-1].last
 
 
 def test_the_worst_verdict_wins_and_a_new_commit_is_reviewed_afresh(mutirao, model):
@@ -240,6 +268,16 @@ def test_three_blocked_tasks_in_a_row_stop_a_developer_until_it_is_rearmed(mutir
     mutirao("resume", "dev-1")
 
     assert mutirao.work()["state"] == "awaiting_user"
+
+
+@pytest.mark.long
+def test_a_finished_task_between_blocked_ones_keeps_a_developer_going(mutirao, model):
+    script_by_title(model, {"Good": [[GREET]]} | {title: [[GIVE_UP]] for title in "ABC"})
+    for titles in (["A", "B"], ["Good"], ["C"]):
+        run_backlog(mutirao, "".join(f"- {title}\n" for title in titles), "--parallel", 1, expect=None)
+
+    assert [task["state"] for task in mutirao.tasks()] == ["blocked", "blocked", "awaiting_user", "blocked"]
+    assert mutirao.events("dev.stopped") == []
 
 
 def test_faults_of_the_infrastructure_do_not_stop_a_developer(mutirao, model, repo):

@@ -1,5 +1,6 @@
 import asyncio
 import random
+import re
 import string
 import zlib
 from functools import partial
@@ -14,6 +15,20 @@ from mutirao.team.secrets import SecretScanner
 WORKFLOW = ".github/workflows/ci.yml"
 EVAL = "def f(x):\n    return eval(x)\n"
 PASSWORD = 'password = "{}"\n'.format("hunter" + "2hunter2")
+BLOCKING = {
+    "S102": "exec(x)",
+    "S201": "from flask import Flask\napp = Flask(__name__)\napp.run(debug=True)",
+    "S307": "eval(x)",
+    "S323": "import ssl\nssl._create_unverified_context()",
+    "S501": "import requests\nrequests.get(x, verify=False)",
+    "S502": "import ssl\nssl.wrap_socket(ssl_version=ssl.PROTOCOL_SSLv3)",
+    "S505": "from cryptography.hazmat.primitives.asymmetric import rsa\nrsa.generate_private_key(3, key_size=512)",
+    "S506": "import yaml\nyaml.load(x)",
+    "S507": "from paramiko import client\nc = client.SSHClient()\nc.set_missing_host_key_policy(client.AutoAddPolicy)",
+    "S602": "import subprocess\nsubprocess.run(x, shell=True)",
+    "S605": "import os\nos.system(x)",
+    "S701": "import jinja2\njinja2.Environment(autoescape=False)",
+}
 
 
 def dummy_token():
@@ -113,6 +128,16 @@ def test_what_is_harmless_or_was_there_before_passes(files):
     assert scan(*files).outcome == "pass"
 
 
+def test_the_manual_lists_exactly_the_python_rules_that_block(pytestconfig):
+    assert set(re.findall(r"\bS\d{3}\b", (pytestconfig.rootpath / "docs/gates.md").read_text())) == BLOCKING.keys()
+    assert BLOCKING.keys() == scanning._BLOCKING_PYTHON
+
+
+def test_each_of_those_rules_is_still_one_that_ruff_reports():
+    files = [change(f"{rule}.py", source) for rule, source in BLOCKING.items()]
+    assert {(rule, path) for rule, path, _ in places(scan(*files))} == {(rule, f"{rule}.py") for rule in BLOCKING}
+
+
 def test_a_copied_finding_is_reported_where_it_is_new():
     assert places(scan(change("a.py", EVAL), change("b.py", EVAL + "f(1)\n", EVAL))) == [("S307", "a.py", 2)]
 
@@ -142,7 +167,8 @@ def test_a_scanner_that_is_missing_crashes_or_hangs_could_not_run(tmp_path, monk
         program.write_text(f"#!/bin/sh\n{script}\n")
         program.chmod(0o755)
     monkeypatch.setattr(scanning, "scanner_program", lambda name: program)
-    monkeypatch.setattr(scanning, "_SECONDS", 0.2)
+    if "while" in (script or ""):
+        monkeypatch.setattr(scanning, "_SECONDS", 0.2)
 
     result = scan(file)
 
