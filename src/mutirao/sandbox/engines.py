@@ -6,7 +6,7 @@ import io
 import json
 import re
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from mutirao.core.text import decode, one_line
 from mutirao.sandbox.sandbox import CHANNEL, GIT_OBJECTS, HOME, WORKSPACE, Stream
 
 _SECONDS = 60
+_CONTROLLERS = ("cpu", "memory", "pids")
 _UP = b"mutirao: up\n"
 # Docker copies these in from the user's own settings, passwords and all.
 _PROXY_VARIABLES = [
@@ -41,6 +42,8 @@ class Engine:
     def __init__(self, name: str) -> None:
         self.name = name
         self._rootless: bool | None = None
+        self._controllers: Collection[str] = _CONTROLLERS
+        self._removal: tuple[str, ...] = ()
 
     @contextmanager
     def _installed(self) -> Iterator[None]:
@@ -82,10 +85,14 @@ class Engine:
 
     async def check(self) -> None:
         """Raise unless it answers."""
-        if self.name == "podman":
-            self._rootless = (await self._ask("info", "--format={{.Host.Security.Rootless}}")).strip() == "true"
-            return
         info = json.loads(await self._ask("info", "--format={{json .}}"))
+        if self.name == "podman":
+            self._rootless = info["host"]["security"]["rootless"]
+            # It refuses a limit that systemd has not handed to the user, as older ones do not hand over the CPU's.
+            self._controllers = (info["host"].get("cgroupControllers") or ()) if self._rootless else _CONTROLLERS
+            # It would first ask a container to stop, and wait. Before version 4, it cannot be told not to.
+            self._removal = () if re.match(r"[0-3]\.", info["version"]["Version"]) else ("--time=0",)
+            return
         if errors := info.get("ServerErrors"):  # older clients then exit with 0
             raise self._fault("docker does not answer", " ".join(errors).encode())
         if "host" in info:
@@ -146,18 +153,18 @@ class Engine:
         places = {"workspace": WORKSPACE, "home": HOME, "tmp": "/tmp"}
         mounts = [_mount(spec.folder / name, target) for name, target in places.items()]
         mounts += [_mount(spec.git_objects, GIT_OBJECTS, "readonly")] if spec.git_objects else []
+        bounds = {
+            "cpu": ("--cpu-period=100000", f"--cpu-quota={limits.cpus * 100_000}"),
+            "memory": (f"--memory={limits.memory_mib}m", f"--memory-swap={limits.memory_mib}m"),
+            "pids": (f"--pids-limit={limits.processes}",),
+        }
         options = [
             *("--rm", "--interactive", "--init", "--pull=never", "--no-healthcheck", "--log-driver=none"),
             *(f"--name={spec.name}", "--hostname=sandbox", "--workdir=/", f"--user={user}", "--network=none"),
             "--add-host=sandbox:127.0.0.1",
             *("--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only"),
             "--security-opt=label=disable",  # SELinux would otherwise refuse the tree
-            *(
-                f"--memory={limits.memory_mib}m",
-                f"--memory-swap={limits.memory_mib}m",
-                f"--pids-limit={limits.processes}",
-            ),
-            *("--cpu-period=100000", f"--cpu-quota={limits.cpus * 100_000}"),
+            *(option for controller in self._controllers for option in bounds.get(controller, ())),
             f"--tmpfs={CHANNEL}:rw,exec,mode=1777,size=256m",
             *mounts,
             *(f"--env={name}=" for name in _PROXY_VARIABLES),
@@ -185,9 +192,10 @@ class Engine:
         return (await self._ask("ps", "--all", *filters, "--format={{.Names}}")).split()
 
     async def remove(self, names: list[str]) -> None:
-        """Podman would first ask them to stop, and wait."""
         if names:
-            await self._ask("rm", "--force", "--volumes", *["--time=0"] * (self.name == "podman"), "--", *names)
+            if self._rootless is None:
+                await self.check()
+            await self._ask("rm", "--force", "--volumes", *self._removal, "--", *names)
 
 
 def _mount(source: Path, target: str, *more: str) -> str:
