@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.ideas import IDEA, brief, commands, file, hand_in, open_pr, rules, script_team, talk
+from support.ideas import IDEA, brief, commands, file, hand_in, open_pr, rules, script_team, story, talk
 from support.model import call
 
 from mutirao.core import artifacts as art
-from mutirao.core import documents, validation
+from mutirao.core import citations, documents, validation
 
 SAID = ["Links expire after a day.", "Não há contas"]
 RULE = art.Rule("R1", "Links expire.", "expire after a day")
@@ -92,6 +92,20 @@ def test_a_refusal_names_the_one_fault_and_the_valid_values(artifact, refusal):
     assert refusal in problem
 
 
+@pytest.mark.parametrize(
+    ("cited", "meant"),
+    [("9f3c2a71", "9f3c2a71-b0de"), ("9f3c", "9f3c"), ("step", "step-12"), ("step-1", "step-1"), ("ste", "ste")],
+)
+def test_a_cited_id_is_completed_only_from_a_start_that_leaves_no_doubt(cited, meant):
+    ids = ("9f3c2a71-b0de", "9f3c88d0-41aa", "step-12")
+    known = art.Artifacts([art.Stories(1, tuple(replace(STORY, id=name) for name in ids))])
+    tasks = (replace(TASK, stories=(cited,), needs=(cited,)), *(replace(TASK, id=name) for name in ids))
+
+    first = citations.completed(art.ExecutionPlan(0, tasks), known).tasks[0]
+
+    assert first.stories == first.needs == (meant,)
+
+
 def test_only_a_plain_path_inside_the_repository_is_taken():
     good = ["Dockerfile", ".github/workflows/ci.yml", ".gitignore", "src/@types/a+b.d.ts"]
     bad = ["", "/etc/passwd", "../x", "a/../b", "./a", "a//b", "a/", ".git/config", "a/.GIT/x", "a\n", "a\\b"]
@@ -159,3 +173,16 @@ def test_the_server_counts_what_was_stored_and_a_lead_can_read_the_ids(founder, 
         == ids
     )
     assert "R6" in shown and "R7" not in shown
+
+
+@pytest.mark.long
+def test_an_id_that_is_cut_short_is_recorded_whole(founder, mutirao, model):
+    rule = {"id": "9f3c2a71-b0de", "text": "It is polite.", "quote": "polite"}
+    stories = call("record_stories", stories=[story(rules=["9f3c2a71"])])
+    script_team(
+        model, creative=[[brief(), call("record_rules", rules=[rule]), hand_in()]], product_owner=[stories, talk()]
+    )
+    founder.new()
+    founder.approve("brief")
+
+    assert mutirao.payloads("artifact.stories")[0]["stories"][0]["rules"] == [rule["id"]]

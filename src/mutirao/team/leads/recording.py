@@ -8,7 +8,7 @@ from pydantic import Field
 from mutirao.actions.workspace import Workspace
 from mutirao.agent.tools.tool import Answer, Tool, ToolError
 from mutirao.core import artifacts as art
-from mutirao.core import documents, names, validation
+from mutirao.core import citations, documents, names, validation
 from mutirao.core.text import bullets
 from mutirao.store import ideas
 from mutirao.store.rows import Idea
@@ -45,7 +45,8 @@ class Record(Tool):
             raise ToolError(f"Nothing was recorded: that is over {MAX_ARTIFACT_CHARACTERS:,} characters. Be briefer.")
         idea, known = known_to(workspace.run)
         made = []
-        for draft in self.drafts():
+        for given in self.drafts():
+            draft = citations.completed(given, known)
             problems = validation.problems(draft, known, idea.said)
             refuse("Nothing was recorded. Mend this and send it all again:", problems)
             if version := known.next_version(draft):
