@@ -122,15 +122,18 @@ def test_a_budget_is_announced_near_its_end_and_at_it(mutirao, model, receiver):
 
 
 @pytest.mark.long
-def test_a_decision_that_was_made_meanwhile_is_not_announced(mutirao, model, receiver):
+def test_a_decision_that_was_made_meanwhile_is_not_announced_and_an_unchecked_result_is_called_so(
+    mutirao, model, receiver
+):
     model.script(sh("printf one"), CHANGE, done())
     mutirao.env["MUTIRAO_NOTIFY"], receiver.status = receiver.url, 500
-    mutirao.run(permissions=ASK, expect=3)
+    mutirao.run(permissions=ASK, check="", expect=3)
     take_log(mutirao)
     mutirao("approve", mutirao.approvals()[0]["id"])
     receiver.status = 200
     mutirao.work()
     assert [message["title"] for message in receiver.messages] == ["Mutirão: ready to merge"]
+    assert "it has passed its gates, unchecked." in text_of(receiver)
 
 
 @pytest.mark.long

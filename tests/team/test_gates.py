@@ -44,7 +44,7 @@ def test_a_task_with_no_passing_test_is_labelled_unchecked(mutirao, model, check
     assert (task["state"], task["unchecked"]) == ("awaiting_user", True)
     assert "no test is known to have passed" in model.of("qa")[0].brief
     for listing in (["status"], ["status", task["id"]], ["report"], ["report", "--markdown"]):
-        assert "unchecked" in mutirao(*listing).out, listing
+        assert "ready to merge, unchecked" in mutirao(*listing).out, listing
 
 
 def test_done_with_an_empty_diff_is_closed_as_no_change(mutirao, model):

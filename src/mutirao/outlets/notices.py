@@ -19,6 +19,7 @@ from mutirao.store import budgets
 from mutirao.store.rows import Approval, Budget, Handoff, Project, RunRow, Task
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
+from mutirao.views.facts import labels
 
 KINDS = (ev.RunWaiting, ev.HandoffOffered, ev.TaskMoved, ev.LeadBlocked, ev.Stalled, ev.Replied)
 NEARLY_SPENT = 0.8
@@ -147,7 +148,8 @@ def _finished(tx: Transaction, last: Task) -> Notice | None:
     total = sum(states.values())
     if total == 1 and last.state == "awaiting_user":
         command = f"mutirao diff {last.id}, then mutirao merge {last.id}"
-        return Notice("ready to merge", f"{_task_name(tx, last)}: it has passed its gates.", _page(last), command)
+        text = f"{_task_name(tx, last)}: it has passed its gates{labels(last)}."
+        return Notice("ready to merge", text, _page(last), command)
     if total == 1 or any(state in states for state in WORKING):
         return None
     names = {"awaiting_user": "ready to merge", "blocked": "blocked", "merged": "merged", "closed": "closed"}
