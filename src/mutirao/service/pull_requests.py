@@ -17,6 +17,7 @@ from mutirao.store import dependencies
 from mutirao.store.rows import Base, Project, Task
 from mutirao.store.transaction import Transaction
 from mutirao.team import bases, briefs, lifecycle, pull_requests, stacking
+from mutirao.team.secrets import SecretScanner
 
 _MAX_REVIEW = 100_000
 
@@ -26,8 +27,9 @@ class Overtaken(MutiraoError):
 
 
 class Follower:
-    def __init__(self, app: App, forge: Forge, project: Project, task: Task) -> None:
+    def __init__(self, app: App, forge: Forge, project: Project, task: Task, secrets: SecretScanner) -> None:
         assert task.pull_request
+        self.secrets = secrets
         self.app, self.forge, self.project, self.task, self.link = app, forge, project, task, task.pull_request
         self.mirror, self.upstream = projects.mirror_of(app, project.id), upstream.upstream_of(project.source)
 
@@ -91,6 +93,7 @@ class Follower:
             return
         excused = {check.name for check in await self.forge.failed_checks(self.task.start)}
         if ours := [(one_line(storable(one.name)), storable(one.detail)) for one in failed if one.name not in excused]:
+            ours = [(name, (await self.secrets.redact(detail))[0]) for name, detail in ours]
             with self._unmoved(commit) as (tx, task):
                 gates = lifecycle.create_cycle(tx, lifecycle.developer_run(tx, tx.update(task, evidence=None)))
                 reason = f"CI failed: {listing(name for name, _ in ours)}"
