@@ -69,6 +69,7 @@ def test_a_home_opens_with_no_database_but_its_own(mutirao, postgres):
     [
         ("mysql://me:hunter2@db/app", 2, "must start with postgresql://"),
         ("postgresql://me:hunter2%zz@/app", 2, "is not of the form"),
+        ("postgresql://me:a/hunter2@nowhere/app?host={folder}", 2, "write a password's @ as %40"),
         ("postgres://me:hunter2@/app?host={folder}", 1, "The PostgreSQL database app cannot be used"),
     ],
 )

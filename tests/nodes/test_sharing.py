@@ -26,16 +26,16 @@ def elsewhere(cluster, start_work, **options):
 
 
 def test_an_approval_through_one_node_goes_on_in_the_sandbox_that_another_kept(cluster, mutirao, model):
-    sleeper = Sleeper()
-    model.script(sh(f"sleep {sleeper.marker} &"), sh("echo approved | tee"), EDIT, done())
+    mutirao.env["MUTIRAO_NODE_TIMEOUT"] = "200"  # which also makes a run wait longer for its own node
+    model.script(sh("sleep 600 & echo $! > /tmp/id"), sh('kill -0 "$(cat /tmp/id)" && echo alive | tee'), EDIT, done())
     server, task = elsewhere(cluster, lambda: mutirao.run(permissions={"ask": ["Terminal(tee)"]}, expect=3))
-    owner, background = server.owner(), sleeper.alive()
+    owner = server.owner()
     project = "/projects/" + mutirao.sql("SELECT id FROM projects")[0][0]
 
     owner(f"POST {project}/approvals/{mutirao.approvals()[0]['id']}/approve")
 
     owner.task_when(project, task["id"], state="awaiting_user")
-    assert background and model.results[1] == "approved\n[exit status 0]"
+    assert model.results[1] == "alive\n[exit status 0]"
     assert {node_of(request) for request in model.of("developer")} == {"worker"}
 
 
@@ -151,3 +151,22 @@ def test_a_runners_work_goes_to_the_node_that_it_is_connected_to(cluster, mutira
 
     assert {node_of(request) for request in model.requests} == {"web"}
     assert cluster.count("agent.error") == 0
+
+
+def test_a_command_that_was_the_only_node_gives_way_to_a_worker(cluster, mutirao, model):
+    joined = threading.Event()
+
+    def respond(request):
+        if request.role != "developer":
+            return verdict()
+        joined.wait(90)
+        return sh(f"echo {request.step} > count.txt") if node_of(request) != "worker" else done()
+
+    model.respond = respond
+    following = mutirao.start(*mutirao.run_arguments())
+    wait_until(lambda: model.requests)
+    cluster.join("worker")
+    joined.set()
+
+    assert following.wait().code == 0
+    assert node_of(model.requests[-1]) == "worker" and cluster.count("agent.error") == 0

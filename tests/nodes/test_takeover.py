@@ -148,6 +148,20 @@ def test_a_restart_of_the_database_uses_no_automatic_resume(alone_on_a_server, m
     assert all(node.process.is_alive() and "waits for it" in node.err for node in nodes)
 
 
+def test_losing_every_connection_to_a_server_that_stays_up_uses_no_automatic_resume(cluster, mutirao, model):
+    sleeper, mutirao.env["MUTIRAO_AUTO_RESUMES"] = Sleeper(), "0"
+    model.script(EDIT, sleeper.call, done())
+    cluster.join("a")
+    following = mutirao.start(*mutirao.run_arguments())
+    wait_until(lambda: sleeper.alive() and mutirao.sql("SELECT now() - pg_postmaster_start_time() > '10s'")[0][0])
+
+    others = "datname = current_database() AND pid != pg_backend_pid()"
+    mutirao.sql(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+
+    assert following.wait().code == 0
+    assert cluster.count("agent.error") == 0
+
+
 @needs_postgres
 @pytest.mark.timeout(900)
 def test_three_workers_finish_sixty_tasks_through_a_kill_a_freeze_and_a_restart_of_the_database(
@@ -168,7 +182,7 @@ def test_three_workers_finish_sixty_tasks_through_a_kill_a_freeze_and_a_restart_
                 held.append(title_of(request))
                 caught.set_result(node_of(request))
                 released.wait(600)
-        title, number = title_of(request), f"call_{next(numbers)}"
+        title, number = title_of(request), f"effect_{next(numbers)}"
         made = write(f"{title}.md", title) if request.step == 0 else sh(f"echo {number} >> {title}.txt; sleep 0.2")
         made = done() if request.step == 3 else made
         made.id, served[number] = number, (title, request.step)

@@ -7,7 +7,7 @@ import pytest
 from support.harness import kill_and_wait, processes_with, wait_until
 
 from mutirao.core.states import Resources
-from mutirao.sandbox.leftovers import kill_leftovers
+from mutirao.repo.leftovers import kill_leftovers
 from mutirao.sandbox.sandbox import CHANNEL
 
 

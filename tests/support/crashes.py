@@ -9,7 +9,7 @@ from pathlib import Path
 import sqlalchemy
 
 from mutirao.agent.provider import ProviderConversation
-from mutirao.repo import git, trees
+from mutirao.repo import folders, git, trees
 from mutirao.sandbox import jail
 from mutirao.sandbox.bubblewrap import BubblewrapSandbox
 from mutirao.store.database import Database
@@ -68,7 +68,8 @@ class Tripwire:
         around(BubblewrapSandbox, "start", lambda *_: "a sandbox's start")
         around(BubblewrapSandbox, "run", lambda *_: "a command")
         around(git.Git, "__call__", lambda _, verb, *rest: verb in _WRITING_GIT and f"git {verb}")
-        around(trees, "execute", lambda command: f"the host's {command[0]}")
+        for module in (trees, folders):
+            around(module, "execute", lambda command: f"the host's {command[0]}")
 
         commit, changes_seen = Database._commit, {}
 

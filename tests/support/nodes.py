@@ -2,7 +2,8 @@
 
 import uuid
 
-from mutirao.sandbox import leftovers, sandbox
+from mutirao.repo import leftovers
+from mutirao.sandbox import sandbox
 from support.harness import processes_with, wait_until
 from support.model import sh
 

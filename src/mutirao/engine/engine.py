@@ -84,6 +84,10 @@ class Engine(ABC):
     def _tick(self) -> float:
         """Return how long the next may wait."""
 
+    def gives_way(self) -> bool:
+        """For a command that is the engine only for want of another: whether one has come, and has all the work."""
+        return False
+
     @property
     def is_idle(self) -> bool:
         return not self.live and not self._wake.is_set()

@@ -28,7 +28,8 @@ class Node(Engine):
     def __init__(self, team: Team) -> None:
         super().__init__(team)
         assert isinstance(self.db.storage, Postgres)
-        self._workers = Workers(self, self.db.storage.conninfo)
+        self._storage, self._workers = self.db.storage, Workers(self, self.db.storage.conninfo)
+        self.ticked_at, self.db.draining = time.monotonic(), False
         self._left = asyncio.Event()
         self._is_leaving, self._was_busy, self._kept_house_at = False, True, 0.0
 
@@ -71,36 +72,45 @@ class Node(Engine):
             tx.wakes = True
 
     async def drain(self) -> None:
-        """Take no more runs, and give those that are here time to reach the end of a step."""
-        self.db.draining = True
-        self._workers.take_no_more()
+        """Give the runs that are here time to reach the end of a step."""
+        self._take_no_more()
         if self.live:
             self.team.tell(f"Draining, for up to {self.db.home.drain_timeout:g} s.")
             await asyncio.wait([live.whole for live in self.live.values()], timeout=self.db.home.drain_timeout)
 
+    def gives_way(self) -> bool:
+        if not self.db.draining and self._storage.count_engines() > 1:
+            self._take_no_more()
+        return self.db.draining and not self.live
+
+    def _take_no_more(self) -> None:
+        self.db.draining = True
+        self._workers.take_no_more()
+
     def _tick(self) -> float:
+        self.ticked_at = time.monotonic()
         if self._was_busy and not self.live:  # so that a command which ends here has first logged why work stalls
             dispatch(self.db)
             self._was_busy = False
         return POLL_SECONDS
 
-    async def advance(self, run_id: str, generation: int) -> None:
+    async def advance(self, job_id: int, project_id: str, run_id: str, generation: int) -> None:
         """The job. It holds the run's lane until it returns."""
         if earlier := self.live.get(run_id):  # in the lane that it has just left
             await asyncio.wait([earlier.whole])
         with self._guarded():
-            if not (self._is_leaving or self.db.draining) and (whole := self._take(run_id, generation)):
+            if not (self._is_leaving or self.db.draining) and (
+                whole := self._take(job_id, project_id, run_id, generation)
+            ):
                 await asyncio.wait([whole])
         if self._fault or self._is_leaving:  # a free lane would make a run that is not yet handed back an orphan
             await self._left.wait()
 
-    def _take(self, run_id: str, generation: int) -> asyncio.Task[None] | None:
-        with self.db.read() as tx:
-            project_id = tx.get(RunRow, run_id).project_id
+    def _take(self, job_id: int, project_id: str, run_id: str, generation: int) -> asyncio.Task[None] | None:
         with self.db.write(project_id) as tx:
             before = tx.get(RunRow, run_id)
             is_ours = before.generation == generation and jobs.runners_node(tx, before) in (None, self.db.node)
-            if not (is_ours and readiness.has_the_turn(tx, before)):
+            if not (is_ours and jobs.is_held(tx, job_id) and readiness.has_the_turn(tx, before)):
                 tx.wakes = True
                 return None
             if before.state == "running":
@@ -126,7 +136,7 @@ class Node(Engine):
                     pairing.check(tx, self.db.home)
                     pairing.renew(tx, self.db.home)
             with self.db.read() as tx:
-                if not jobs.nodes_may_return(tx.driver, self.db.home.node_timeout):
+                if not self._storage.nodes_may_return(tx.driver):
                     return self.db.home.node_timeout
         return 24 * 3600
 

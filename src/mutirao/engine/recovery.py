@@ -6,7 +6,7 @@ from contextlib import suppress
 from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.errors import Failed, Failure
-from mutirao.sandbox.leftovers import kill_leftovers
+from mutirao.repo.leftovers import kill_leftovers
 from mutirao.store import log, runs
 from mutirao.store.rows import RunRow
 from mutirao.store.runs import Fenced, Run

@@ -7,18 +7,20 @@ on the engine's loop.
 import asyncio
 import json
 import logging
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from threading import Thread
 from typing import TYPE_CHECKING, Any, LiteralString, TypeVar
 
-from procrastinate import App, PsycopgConnector
+from procrastinate import App, JobContext, PsycopgConnector
 from procrastinate.connector import BaseConnector, Notify
-from procrastinate.exceptions import ConnectorException
+from procrastinate.exceptions import ConnectorException, UniqueViolation
 from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager, get_channel_for_queues
-from psycopg import AsyncConnection, OperationalError
+from psycopg import AsyncConnection
+from psycopg.errors import RaiseException
 
 from mutirao.store import jobs
 from mutirao.store.storage import Outage
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.25  # a worker misses a notification that comes while it is fetching
+_BUSY_SECONDS, _HUNG_SECONDS = 5, 90  # without a tick of the engine. It may wait a minute for the write lock
 _FORGET_SECONDS = 24 * 3600
 _NEXT_IN_LANE = """SELECT pg_notify(%(channel)s || queue_name, %(news)s) FROM procrastinate_jobs
     WHERE lock = %(lock)s AND status = 'todo'"""
@@ -49,7 +52,7 @@ class _Connector(PsycopgConnector):
         try:
             return await query
         except ConnectorException as error:
-            if isinstance(error.__cause__, OperationalError):
+            if not (isinstance(error, UniqueViolation) or isinstance(error.__cause__, RaiseException)):  # a lost race
                 self._on_loss()
             raise
 
@@ -64,8 +67,9 @@ class _Connector(PsycopgConnector):
 
 
 class _Manager(JobManager):
-    def __init__(self, connector: BaseConnector) -> None:
+    def __init__(self, connector: BaseConnector, engine_silence: Callable[[], float]) -> None:
         super().__init__(connector)
+        self._engine_silence = engine_silence
         self.is_taking = True  # stopping a worker instead would stop its heartbeat while it drains
         self.worker_ids: list[int] = []
 
@@ -74,7 +78,14 @@ class _Manager(JobManager):
         return worker_id
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
-        return await super().fetch_job(queues, worker_id) if self.is_taking else None
+        with suppress(UniqueViolation):  # another worker has just taken that lane
+            if self.is_taking and self._engine_silence() < _BUSY_SECONDS:
+                return await super().fetch_job(queues, worker_id)
+        return None
+
+    async def update_heartbeat(self, worker_id: int) -> None:
+        if self._engine_silence() < _HUNG_SECONDS:
+            await super().update_heartbeat(worker_id)
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
         with suppress(ConnectorException):  # another node may have ended it
@@ -89,8 +100,8 @@ class Workers:
         self._node, self._home = node, node.db.home
         self._engine_loop = asyncio.get_running_loop()
         self._app = App(connector=_Connector(conninfo, self._report_loss))
-        self._manager = self._app.job_manager = _Manager(self._app.connector)
-        self._app.task(name=jobs.ADVANCE)(self._advance)
+        self._manager = self._app.job_manager = _Manager(self._app.connector, lambda: time.monotonic() - node.ticked_at)
+        self._app.task(name=jobs.ADVANCE, pass_context=True)(self._advance)
         self._app.task(name=jobs.DISPATCH)(self._dispatch)
         sweep = self._app.task(name="sweep", queue=jobs.DISPATCH, queueing_lock="sweep")(self._sweep)
         self._app.periodic(cron="* * * * * *")(sweep)
@@ -150,8 +161,8 @@ class Workers:
     async def _on_engine(self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._engine_loop))
 
-    async def _advance(self, run_id: str, generation: int) -> None:
-        await self._on_engine(self._node.advance(run_id, generation))
+    async def _advance(self, context: JobContext, /, **run: Any) -> None:
+        await self._on_engine(self._node.advance(context.job.id or 0, **run))
 
     async def _dispatch(self) -> None:
         await self._on_engine(self._node.dispatch())

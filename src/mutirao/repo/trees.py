@@ -12,7 +12,6 @@ import re
 import secrets
 import shutil
 import stat
-import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,15 +20,15 @@ from typing import Self
 
 from mutirao.core.errors import Failed, Origin
 from mutirao.core.text import decode
+from mutirao.repo import folders
 from mutirao.repo.git import Git, execute
+from mutirao.repo.leftovers import kill_leftovers
 from mutirao.repo.mirror import EMPTY_TREE, SUBMODULE, Mirror
-from mutirao.sandbox.leftovers import kill_leftovers
 from mutirao.sandbox.sandbox import GIT_OBJECTS, WORKSPACE
 from mutirao.store.home import MACHINE
 
 NEVER_COMMITTED = """node_modules/ .venv/ /venv/ __pycache__/ *.pyc *.egg-info/ .pytest_cache/ .mypy_cache/
     .ruff_cache/ .hypothesis/ .tox/ .nox/ .nyc_output/ .coverage .DS_Store .mutirao-draft""".split()  # noqa: SIM905
-_CLONING = "-c" if sys.platform == "darwin" else "--reflink=auto"
 _AGENT_CONFIG = """[core]
     repositoryformatversion = 0
     checkStat = minimal
@@ -97,18 +96,18 @@ class Tree:
 
         It is built under another name, so a tree that exists is whole.
         """
+        await self.remove()  # first, so that an owner that was frozen meanwhile cannot remove its successor's
         draft = self.draft()
         try:
             draft.folder.parent.mkdir(parents=True, exist_ok=True)
             if dependencies:
-                await _host("cp", "-a", _CLONING, dependencies.folder, draft.folder)
+                await folders.copy(dependencies.folder, draft.folder)
             for name in ("workspace", "home", "tmp"):
                 (draft.folder / name).mkdir(parents=True, exist_ok=True)
             # Git goes last because it, unlike cp, never writes through a symlink that is in its way.
             await draft._git()("read-tree", "--reset", "-u", commit)
             await draft._add_agent_repository(commit, head, branch)
             (draft.folder / "head").write_text(head)
-            await self.remove()
             draft.folder.rename(self.folder)
         finally:
             await draft.remove()
@@ -143,7 +142,7 @@ class Tree:
         )
         products = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in added.paths if "\n" not in path]
         await self._git()("read-tree", "--reset", "-u", EMPTY_TREE)
-        await _remove(self.workspace / ".git", self.folder / "tmp", self.folder / "run", self.folder / "index")
+        await folders.remove(self.workspace / ".git", self.folder / "tmp", self.folder / "run", self.folder / "index")
         setup = Setup(commit=commit, hosts=sorted({*self.setup.hosts, *hosts}), products=products, read=read)
         (self.folder / "setup.json").write_text(json.dumps(vars(setup)))
 
@@ -212,7 +211,7 @@ class Tree:
             await kill_leftovers(self.folder)
             # Out of its name first, so that a tree which exists stays whole.
             doomed = self.folder.rename(self.draft().folder)
-            await _remove(doomed)
+            await folders.remove(doomed)
 
 
 def _opened(workspace: Path, paths: Iterable[str]) -> list[str]:
@@ -230,15 +229,3 @@ def _without_caches(paths: list[str]) -> list[str]:
     """Cargo and other tools mark their output folders with a tag file."""
     caches = tuple(path.removesuffix("CACHEDIR.TAG") for path in paths if path.endswith("/CACHEDIR.TAG"))
     return [path for path in paths if not path.startswith(caches)]
-
-
-async def _remove(*paths: Path) -> None:
-    if (await execute(["rm", "-rf", "--", *paths])).code:
-        # Some tools make their folders read-only. chmod follows only a symlink that it is given by name.
-        await execute(["chmod", "-R", "u+rwX", "--", *(path for path in paths if not path.is_symlink())])
-        await _host("rm", "-rf", "--", *paths)
-
-
-async def _host(*command: str | Path) -> None:
-    if (result := await execute(command)).code:
-        raise Failed("infra", f"{result.complaint}.", "Check the free space and the permissions of MUTIRAO_HOME.")

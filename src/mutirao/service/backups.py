@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.states import FINISHED
 from mutirao.repo.git import execute
-from mutirao.sandbox.leftovers import kill_leftovers
+from mutirao.repo.leftovers import kill_leftovers
 from mutirao.service.app import App
 from mutirao.store import transfer
 from mutirao.store.database import Database

@@ -30,11 +30,13 @@ class Poller:
 
     async def serve(self) -> None:
         while True:
-            with suppress(Outage), self.app.db.lock("forges", wait=False) as is_our_turn:
-                with self.app.db.read() as tx:
-                    every = tx.select(Project) if is_our_turn else []
-                for project in every:
-                    await self._poll(project)
+            with suppress(Outage), self.app.db.lock("forges", wait=False) as is_the_one_node_that_polls:
+                while is_the_one_node_that_polls:
+                    with self.app.db.read() as tx:
+                        every = tx.select(Project)
+                    for project in every:
+                        await self._poll(project)
+                    await asyncio.sleep(self.app.home.forge_poll)
             await asyncio.sleep(self.app.home.forge_poll)
 
     async def _poll(self, project: Project) -> None:
@@ -93,6 +95,8 @@ def _collecting(troubles: set[str]) -> Iterator[None]:
     """No answer of a forge's may stop the server."""
     try:
         yield
+    except Outage:
+        raise
     except (MutiraoError, OSError) as error:
         troubles.add(str(error))
     except Exception as error:

@@ -32,8 +32,7 @@ async def work(app: App, team: Team, watch: Watcher, focus: Focus, companion: Co
     while True:
         with suppress(Outage):
             async with _turn_as_engine(app, team, companion, only_if_alone=True) as engine:
-                if engine:
-                    await _lead(engine, watch, settled)
+                if engine and await _lead(engine, watch, settled):
                     return
             done = settled()
             if not await watch() and done:
@@ -86,26 +85,30 @@ def _engine_for(team: Team) -> Engine:
     return Node(team)
 
 
-async def _lead(engine: Engine, watch: Watcher, settled: Callable[[], bool]) -> None:
-    async def follow() -> None:
+async def _lead(engine: Engine, watch: Watcher, settled: Callable[[], bool]) -> bool:
+    """Return whether the work has settled, as against passed to another engine."""
+
+    async def follow() -> bool:
         await engine.ticked.wait()
         while True:
             engine.ticked.clear()
             with suppress(Outage):  # the engine meets it too
                 done = engine.is_idle and settled()
                 if not await watch() and done:
-                    return
+                    return True
+                if engine.gives_way():
+                    return False
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REFRESH_SECONDS if engine.live else POLL_SECONDS * 2):
                     await engine.ticked.wait()
 
-    tasks = [asyncio.create_task(engine.serve()), asyncio.create_task(follow())]
+    tasks = serving, following = asyncio.create_task(engine.serve()), asyncio.create_task(follow())
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-    for task in tasks:
-        if not task.cancelled():
-            task.result()
+    if not serving.cancelled():
+        serving.result()
+    return following.result()

@@ -29,6 +29,8 @@ class Database:
         self.storage = _storage(home, self.node)
         self.engine = self.storage.engine
         if not (moving or self.storage.is_shared) and home.mark.exists():
+            if home.database.exists():
+                raise UsageError(f"`mutirao db move` did not finish. Run it again or, to stay, remove {home.mark}.")
             raise UsageError(f"The data of {home.root} is in PostgreSQL. Set MUTIRAO_DATABASE_URL.")
         try:
             home.root.mkdir(mode=0o700, parents=True, exist_ok=True)

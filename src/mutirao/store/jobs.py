@@ -62,7 +62,7 @@ def _defer(tx: Transaction, wanted: Iterable[Advance]) -> None:
             lock=job.lane,
             queueing_lock=None,
             priority=int(job.queue != ANY_NODE),
-            task_kwargs={"run_id": job.run_id, "generation": job.generation},
+            task_kwargs={"project_id": job.lane.partition(":")[0], "run_id": job.run_id, "generation": job.generation},
         )
         for job in wanted
     ]
@@ -72,6 +72,10 @@ def _defer(tx: Transaction, wanted: Iterable[Advance]) -> None:
 
 def held_lanes(tx: Transaction) -> set[str]:
     return {lane for (lane,) in tx.driver.execute("SELECT lock FROM procrastinate_jobs WHERE status = 'doing'")}
+
+
+def is_held(tx: Transaction, job_id: int) -> bool:
+    return bool(tx.driver.execute("SELECT FROM procrastinate_jobs WHERE id = %s", [job_id]).rowcount)
 
 
 def queue_exactly(tx: Transaction, wanted: Iterable[Advance]) -> None:
@@ -87,12 +91,6 @@ def queue_exactly(tx: Transaction, wanted: Iterable[Advance]) -> None:
 
 def create_schema(tx: Transaction) -> None:
     tx.driver.execute(SchemaManager.get_schema())
-
-
-def nodes_may_return(session: Any, seconds: float) -> bool:
-    """Just after the server has started, silence says nothing of a node."""
-    young = "now() - pg_postmaster_start_time() < make_interval(secs => %s)"
-    return bool(session.execute(f"SELECT FROM procrastinate_workers WHERE {young}", [seconds]).rowcount)
 
 
 def forget_nodes(session: Any) -> None:

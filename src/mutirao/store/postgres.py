@@ -5,7 +5,9 @@ that project's writes, and any other write waits for all.
 """
 
 import asyncio
+import math
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
@@ -38,6 +40,8 @@ _SESSION = """SET lock_timeout = '60s'; SET tcp_keepalives_idle = 5; SET tcp_kee
     SET tcp_keepalives_count = 3; SET default_transaction_isolation = 'read committed'"""
 # A frozen process would otherwise hold up every other.
 _BEGIN_WRITE = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'; SELECT "
+# A connection that failed, a server that is read-only, full or stopping, and a turn that was lost or not had in time.
+_PASSING = ("08", "25006", "53300", "57", "25P03", "40", "55P03")
 _HOLDERS = """SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock' AND granted
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
     AND (classid::bigint << 32 | objid::bigint) = %s"""
@@ -66,7 +70,9 @@ class Postgres:
             given = conninfo_to_dict("postgresql://" + (home.database_url or "").partition("://")[2])
         except psycopg.ProgrammingError:  # whose message may quote the password
             raise UsageError("The database's URL is not of the form postgresql://USER:PASSWORD@HOST/NAME.") from None
-        self._node, self._timeout = node, home.node_timeout
+        if "@" in f"{given.get('host')}{given.get('port')}{given.get('dbname')}":  # then they hold part of the password
+            raise UsageError("In the database's URL, write a password's @ as %40, and its / as %2F.")
+        self._node, self._timeout, self._outage_at = node, home.node_timeout, -math.inf
         self.conninfo = make_conninfo("", **_DEFAULTS | given)
         self.name = f"The PostgreSQL database {given.get('dbname', '')}".strip()
         self.engine = sa.create_engine(
@@ -93,13 +99,18 @@ class Postgres:
         return f"{_BEGIN_WRITE}pg_advisory_xact_lock_shared({_ALL_PROJECTS}), pg_advisory_xact_lock({_key(project_id)})"
 
     def explain(self, error: Exception) -> StorageError:
-        # No code at all, a connection that failed, a lock that was not had in time, or the server's stopping.
         code = getattr(error, "sqlstate", None)
-        passes = (
-            code.startswith(("08", "25P03", "55P03", "57")) if code else isinstance(error, psycopg.OperationalError)
-        )
         cause = one_line(str(error).partition("\n")[0], 300).rstrip(".")
-        return (Outage if passes else StorageError)(f"{self.name} cannot be used: {cause}.")
+        if not (code.startswith(_PASSING) if code else isinstance(error, psycopg.OperationalError)):
+            return StorageError(f"{self.name} cannot be used: {cause}.")
+        self._outage_at = time.monotonic()
+        return Outage(f"{self.name} cannot be used: {cause}.")
+
+    def nodes_may_return(self, session: Any) -> bool:
+        """Just after an outage, silence says nothing of a node: it may be about to hand its runs back."""
+        young = "SELECT now() - pg_postmaster_start_time() < make_interval(secs => %s) FROM procrastinate_workers"
+        known = session.execute(young, [self._timeout]).fetchone()
+        return bool(known) and (known[0] or time.monotonic() - self._outage_at < self._timeout)
 
     def before_commit(self, tx: Transaction) -> None:
         if tx.readied or tx.wakes:
@@ -148,7 +159,7 @@ class Postgres:
         """Every node shares one lock, so whoever can have it outright knows that there is none."""
         with self._session() as session:
             alone = _answer(session, "SELECT pg_try_advisory_lock(%s)", _ENGINES)
-            if first := alone and not jobs.nodes_may_return(session, self._timeout):
+            if first := alone and not self.nodes_may_return(session):
                 jobs.forget_nodes(session)
             joins = first or not only_if_alone
             joins = joins and _answer(session, "SELECT pg_try_advisory_lock_shared(%s)", _ENGINES)

@@ -89,7 +89,7 @@ def _take_over_corrections(tx: Transaction, project: Project, free: list[Develop
     occupied = tx.execute(sa.select(run_table.c.lane).where(run_table.c.state == "running", *ours)).scalars().all()
     held_up = tx.select(RunRow, run_table.c.state == "ready", *ours, run_table.c.lane.in_(occupied), limit=len(free))
     for run, developer in zip(held_up, free, strict=False):
-        tx.update(run, lane=developer.name)
+        runs.move(tx, run, "ready", lane=developer.name)
     return free[len(held_up) :]
 
 

@@ -15,7 +15,7 @@ from mutirao.actions.proposals import Denied
 from mutirao.core.errors import Forbidden, MutiraoError, NotFound, UsageError
 from mutirao.core.text import storable
 from mutirao.service.accounts import NotSignedIn
-from mutirao.store.storage import StorageError
+from mutirao.store.storage import Outage, StorageError
 from mutirao.web import pages, runners, templates
 from mutirao.web.api import (
     accounts,
@@ -70,6 +70,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):  # without the input, which may be a password or a key
         problems = (f"{'.'.join(map(str, item['loc'][1:])) or 'body'}: {item['msg']}" for item in error.errors()[:5])
         status, detail = 422, "; ".join(problems)
+    elif isinstance(error, Outage):  # whose message names the server
+        status, detail = 503, "The database cannot be reached. Try again in a moment."
     else:
         status, detail = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 409), str(error)
     if not request.scope["path"].startswith("/app"):

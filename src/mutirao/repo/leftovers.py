@@ -1,13 +1,14 @@
 """Making sure that no sandbox is on a tree, whoever started it."""
 
 import asyncio
+import secrets
 import shutil
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from mutirao.core.errors import Failed
-from mutirao.core.text import decode, one_line
+from mutirao.repo import folders
 from mutirao.sandbox.backends import broker_of
 from mutirao.sandbox.broker import SandboxId
 from mutirao.sandbox.jail import kill_sandbox
@@ -56,24 +57,13 @@ async def _have_ended(runtimes: list[Path]) -> bool:
 async def _cut_off(folder: Path) -> None:
     """A sandbox on another machine cannot be killed from here. So the files move on, and it keeps the old folders."""
     for name in _MOUNTED:
-        place, copying, new, old = (folder / f"{name}{suffix}" for suffix in ("", ".copying", ".new", ".old"))
+        place, copying, new = (folder / f"{name}{suffix}" for suffix in ("", ".copying", ".new"))
         if place.exists():  # or this was itself interrupted, between the two renames
-            for stale in (copying, new, old):
-                shutil.rmtree(stale, ignore_errors=True)
-            await _copy(place, copying)
+            await folders.remove(copying, new)
+            await folders.copy(place, copying, in_use=True)
             copying.rename(new)
-            place.rename(old)
+            place.rename(folder / f"{name}.old-{secrets.token_hex(4)}")
         if new.exists():
             new.rename(place)
-        shutil.rmtree(old, ignore_errors=True)
-
-
-async def _copy(source: Path, target: Path) -> None:
-    process = await asyncio.create_subprocess_exec(
-        "cp", "-a", source, target, stderr=asyncio.subprocess.PIPE, env={"LC_ALL": "C"}
-    )
-    complaints = decode((await process.communicate())[1]).splitlines()
-    if faults := [
-        line for line in complaints if not line.endswith("No such file or directory")
-    ]:  # it may still be at work
-        raise Failed("infra", f"The tree could not be copied: {one_line(faults[0], 300)}.", "Mend that, then resume.")
+    with suppress(Failed):  # it may still be writing there. They then go with the tree
+        await folders.remove(*folder.glob("*.old-*"))
