@@ -9,7 +9,7 @@ from typing import Any, get_args
 from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.core.actions import Action, ActionType, Verdict
-from mutirao.core.errors import UsageError
+from mutirao.core.errors import Failed, UsageError
 from mutirao.core.images import Backend, check_image
 from mutirao.core.permissions import Pattern, Permissions
 from mutirao.core.project import ProjectSettings
@@ -18,6 +18,7 @@ from mutirao.repo import upstream
 from mutirao.repo.forges.accounts import VARIABLES, require_forge
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import draft_name
+from mutirao.service import forges
 from mutirao.service.app import App, find_project
 from mutirao.store import containers, vault
 from mutirao.store.home import ProjectFolder, read_permissions
@@ -86,8 +87,14 @@ class Head:
 async def read_head(app: App, repo: str, branch: str | None) -> Head:
     _load_tokens(app)
     found = await upstream.locate(repo)
-    name = branch or await found.default_branch()
-    if commit := await found.tip(name):
+    try:
+        name = branch or await found.default_branch()
+        commit = await found.tip(name)
+    except Failed as error:
+        if "could not read Username" in error.failure.reason and (why := forges.why_no_token(found.source)):
+            raise Failed("infra", f"{found.source} asks for a login.", why) from None
+        raise
+    if commit:
         return Head(found, name, commit)
     if branch:
         raise UsageError(f"{found.source} has no branch {branch!r}.")
