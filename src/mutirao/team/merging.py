@@ -137,7 +137,7 @@ class Train:
             with run.db.read() as tx:
                 base = tx.get(Base, task.base_id)
         if not base.recipe.check or task.kind == "documents":
-            self._board(Merge(run, task, result, f"{branch} had moved, and there is no check to run on the merge"))
+            self._board(Merge(run, task, result, "there is no check to run on the merge"))
             return
         try:
             check = await checking.judge_commit(self.team, run, base, result, head, merging=result)
@@ -145,7 +145,9 @@ class Train:
             await self.team.release(run.id, ended=True)
         run.record(ev.Checked(result, check))
         if check.outcome == "pass":
-            self._board(Merge(run, task, result, f"{branch} had moved, so the merge was checked again"))
+            self._board(
+                Merge(run, task, result, "these files had not been checked together, so the merge was checked again")
+            )
         else:
             reason = f"merged with {branch}, {check.summary}"
             await self._send_back(run, task, merge.tree, reason, briefs.after_check(base.recipe.check, check))
