@@ -102,7 +102,21 @@ def test_tasks_are_rebuilt_and_gated_again_when_a_dependency_is_revised(mutirao,
     assert [title_of(request) for request in model.of("qa")] == ["Foundation", "Walls", "Roof"] * 2
     assert [title_of(request) for request in model.of("developer")][6:] == ["Foundation"] * 2
     assert {task["rounds"] for task in mutirao.tasks()} == {0}
+    assert "call `report_done` again" in str(model.of("developer")[-1].messages)
+    revised, rebuilt = (request.brief.partition("# You approved")[2] for request in model.of("qa")[3:5])
+    assert "sent a message" in revised and "applied on top again" in rebuilt
     mutirao("doctor", "--verify")
+
+
+@pytest.mark.long
+def test_a_stacked_task_is_measured_against_the_tests_of_what_it_builds_on(mutirao, model, repo):
+    script_by_title(model, {"Add": [[write("test_more.sh", "true\n")]], "Drop": [[sh("rm test_more.sh")]]})
+
+    tasks = run_backlog(mutirao, "id,title,depends on\nAB-1,Add,\nAB-2,Drop,AB-1\n", name="tickets.csv")
+
+    assert "fewer tests pass than on the base (1, down from 2)" in tasks["Drop"]["flags"]
+    assert all("without its own change, 2 tests passed" in model.of(role)[-1].brief for role in ("developer", "qa"))
+    assert repo.git("log", "-1", "--format=%B", tasks["Drop"]["branch"]).endswith("\n\nTicket: AB-2")
 
 
 def test_tasks_are_rebuilt_without_a_dependency_that_is_closed(mutirao, model, repo):

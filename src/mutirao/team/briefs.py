@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from mutirao.core import events as ev
 from mutirao.core.evidence import CheckResult, Evidence, Finding, Review
 from mutirao.core.project import Recipe
-from mutirao.core.text import bullets, clip, fenced, listing
+from mutirao.core.text import bullets, clip, fenced, listing, one_line
 from mutirao.store.rows import Task
 
 MAX_DIFF_CHARACTERS = 40_000
@@ -57,16 +58,29 @@ def _titles(tasks: Sequence[Task]) -> str:
 
 
 def for_developer(task: Task, needs: Sequence[Task], baseline: str) -> str:
-    return f"{_task(task, needs)}\n\n# Before your change\n\nOn the base commit, {baseline}."
+    alone = needs[0].evidence if len(needs) == 1 and needs[0].base_id == task.base_id else None
+    before = at_start(baseline, is_stacked=bool(needs), known=alone.check if alone else None)
+    return f"{_task(task, needs)}\n\n# Before your change\n\n{before}"
+
+
+def at_start(baseline: str, *, is_stacked: bool, known: CheckResult | None) -> str:
+    """`known` is the check's result on the base together with the tasks that this one builds on."""
+    if not is_stacked:
+        return f"On the base commit, {baseline}."
+    if known:
+        return f"With the tasks that this one builds on, and without its own change, {known.summary}."
+    return f"On the base commit, {baseline}. That leaves out the tasks that this one builds on, and their tests."
 
 
 def for_reviewer(
-    task: Task, needs: Sequence[Task], evidence: Evidence, baseline: str, diff: str, earlier: Review | None
+    task: Task, needs: Sequence[Task], evidence: Evidence, before: str, diff: str, history: Sequence[ev.Event]
 ) -> str:
+    """`history` starts at this reviewer's last verdict on the task, and is empty if there was none."""
     assert evidence.check
-    facts = [f"On the base commit, {baseline}.", f"With the change, {evidence.check.summary}."]
+    facts = [before, f"With the change, {evidence.check.summary}."]
     if cross := evidence.cross_runs:
-        facts.append(f"Cross runs: {'; '.join(filter(None, (cross.new_tests, cross.old_tests)))}.")
+        results = "; ".join(filter(None, (cross.new_tests, cross.old_tests)))
+        facts.append(f"Trying the change's tests on the old code, and the old tests on the new: {results}.")
     facts += [f"FLAG: {flag}" for flag in evidence.flags] or ["The diff raised no flag about tests, checks or CI."]
     facts += [f"Note: {notice}." for notice in evidence.notices]
     if evidence.unchecked:
@@ -76,9 +90,27 @@ def for_reviewer(
         f"# What the server observed\n\n{bullets(facts)}",
         f"# The developer's summary\n\n{fenced(evidence.summary)}",
     ]
-    if earlier and earlier.verdict == "changes_requested":
-        sections.append(f"# Your last review asked for changes\n\n{_request(earlier)}")
+    match history:
+        case [ev.DelegationCompleted(review=earlier), *_] if earlier.verdict == "changes_requested":
+            sections.append(f"# Your last review asked for changes\n\n{_request(earlier)}")
+        case [ev.DelegationCompleted(review=earlier), *since]:
+            causes = bullets(dict.fromkeys(filter(None, map(_cause, since)))) or "- The work was handed in again."
+            said = fenced(clip(earlier.summary, 2000))
+            sections.append(
+                f"# You approved an earlier commit\n\n{said}\n\nEach commit needs a review. Since then:\n{causes}"
+            )
     return "\n\n".join([*sections, f"# The change\n\n{fenced(diff, 'diff')}"])
+
+
+def _cause(event: ev.Event) -> str:
+    match event:
+        case ev.Rebuilt():
+            return "The work beneath the change moved, and the change was applied on top again."
+        case ev.TaskReturned():
+            return f"It went back to the developer: {one_line(event.reason, 300)}"
+        case ev.MessagesDelivered():
+            return "The developer was sent a message. A person's words are under the task, as added later."
+    return ""
 
 
 def in_place_of_diff(table: str) -> str:
@@ -119,6 +151,13 @@ def after_scan(findings: Sequence[Finding]) -> str:
 
 def after_refusal(problem: str) -> str:
     return f"Your work could not be accepted. {problem} {_AGAIN}"
+
+
+def before_late_message() -> str:
+    return (
+        "[server] A message has reopened your work. Once you have dealt with it, call `report_done` again, "
+        "with a summary of the whole change."
+    )
 
 
 def after_lost_tree() -> str:

@@ -55,11 +55,12 @@ async def try_commit(workspace: Workspace, on_behalf_of: str | None = None) -> C
 
 
 async def judge_commit(
-    team: Team, run: Run, base: Base, commit: str, start: str, *, merging: str | None = None
+    team: Team, run: Run, base: Base, commit: str, start: str, *, merging: str | None = None, counts_tests: bool = False
 ) -> CheckResult:
     """Judge what `commit` adds to `start`. Only a test that fails on `start` itself is excused.
 
-    `merging` names the gated commit that `commit` merges in.
+    `merging` names the gated commit that `commit` merges in. With `counts_tests`, a test that `start` has and the base
+    lacks is missed too if it no longer runs, which costs a run of the check on `start`.
     """
     if not base.recipe.check:
         return NO_CHECK
@@ -67,7 +68,9 @@ async def judge_commit(
     tried = await try_commit(await team.copy(run, base, commit, gated), merging)
     with run.db.read() as tx:
         baseline = stored.run if (stored := tx.find(Baseline, base.id)) else None
-    if checks.failing(tried) and (start != base.commit or baseline is None):
+    is_stacked = start != base.commit
+    may_hide_a_loss = counts_tests and is_stacked and checks.judge(tried, baseline, base.recipe.check).outcome == "pass"
+    if may_hide_a_loss or (checks.failing(tried) and (is_stacked or baseline is None)):
         baseline = await try_commit(await team.copy(run, base, start, start), merging or commit)
     result = checks.judge(tried, baseline, base.recipe.check)
     if result.outcome == "pass" and not result.still_failing:

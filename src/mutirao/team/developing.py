@@ -8,7 +8,8 @@ from mutirao.core.errors import Failed
 from mutirao.core.text import one_line
 from mutirao.store import messages
 from mutirao.store.runs import Run
-from mutirao.team import lifecycle, stacking
+from mutirao.store.transaction import Transaction
+from mutirao.team import briefs, lifecycle, stacking
 from mutirao.team.playing import play
 from mutirao.team.team import Team, developer_tree
 
@@ -17,6 +18,9 @@ async def develop(team: Team, run: Run) -> None:
     if not run.journal.tree:
         await stacking.stack_new(run)
     while True:
+        if _has_handed_in(run):
+            with run.transaction() as tx:
+                _deliver(tx, run)
         workspace = await team.desk(run)
         if not run.journal.history:
             workspace.warm()
@@ -25,7 +29,7 @@ async def develop(team: Team, run: Run) -> None:
             await workspace.ensure_tree()
             await team.release(run.id)
         with run.transaction() as tx:
-            if messages.deliver(tx, run):
+            if _deliver(tx, run):
                 continue
             if report.tool == "report_blocked":
                 advice = f"Answer it with `mutirao revise {run.row.task_id} TEXT`, or mend the cause and resume it."
@@ -36,6 +40,18 @@ async def develop(team: Team, run: Run) -> None:
                 tx, task, ev.GatesStarted(title, report.arguments["summary"], tuple(run.journal.written))
             )
             return
+
+
+def _has_handed_in(run: Run) -> bool:
+    last = next((entry for entry in reversed(run.journal.history) if not isinstance(entry, ev.Told)), None)
+    return isinstance(last, ev.ToolResult) and last.tool == "report_done" and last.finish is not None
+
+
+def _deliver(tx: Transaction, run: Run) -> bool:
+    """A model that has reported would otherwise take a message for the start of a chat."""
+    if _has_handed_in(run) and messages.queued(tx, run.row.handle):
+        tx.emit(run.source, ev.Told(briefs.before_late_message(), "server"))
+    return messages.deliver(tx, run)
 
 
 async def preserve(run: Run) -> None:

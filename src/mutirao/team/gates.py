@@ -25,6 +25,8 @@ from mutirao.repo.mirror import ChangeTooLarge, Mirror
 from mutirao.store import dependencies, log, messages, runs
 from mutirao.store.rows import Base
 from mutirao.store.runs import Run, Suspended
+from mutirao.store.tables import events as event_table
+from mutirao.store.transaction import Transaction
 from mutirao.team import bases, briefs, checking, lifecycle, merge_queue, pull_requests, scanning, stacking
 from mutirao.team.cross_runs import cross_run
 from mutirao.team.team import Team, developer_tree
@@ -43,6 +45,9 @@ class Cycle:
             self.task, self.base = run.task(tx), tx.get(Base, run.row.base_id)
         self.report = self.journal.all(ev.GatesStarted)[0]
         message = f"{self.report.title}\n\n{self.report.summary.strip()}\n"
+        # A list's plain numbers recur in the next one, and an issue is named by its pull request.
+        if (ticket := self.task.reference) and not ticket.isdigit() and not self.task.issue:
+            message += f"\nTicket: {one_line(ticket)}\n"
         self.message = inert(message) if upstream.is_url(run.project.source) else message  # a forge obeys commits too
 
     @property
@@ -167,7 +172,9 @@ class Cycle:
     async def _check(self) -> None:
         commit, check = self.evidence.commit, self.evidence.check
         if check is None:
-            check = await checking.judge_commit(self.team, self.run, self.base, commit, self.task.start)
+            check = await checking.judge_commit(
+                self.team, self.run, self.base, commit, self.task.start, counts_tests=self.task.kind == "code"
+            )
             self._add_evidence(ev.Checked(commit, check), check=check)
         if check.outcome != "pass":
             self._send_back(check.summary, briefs.after_check(self.base.recipe.check, check, self.evidence.notices))
@@ -199,14 +206,24 @@ class Cycle:
         diff = decode(await self.mirror.diff(self.task.start, commit))
         if len(diff) > briefs.MAX_DIFF_CHARACTERS:
             diff = briefs.in_place_of_diff((await self.mirror.describe(self.task.start, commit))[0])
+        is_stacked = self.task.start != self.base.commit
+        known = await checking.known_pass(self.run, self.base, self.task.start) if is_stacked else None
         with self.run.transaction() as tx:
-            earlier = [done.review for done in log.of_task(tx, self.task.id, ev.DelegationCompleted)]
-            last = next((review for review in reversed(earlier) if review.reviewer == reviewer), None)
-            baseline, needs = bases.describe(tx, self.base.id), dependencies.needs(tx, self.task.id)
-            brief = briefs.for_reviewer(self.task, needs, self.evidence, baseline, diff, last)
+            before = briefs.at_start(bases.describe(tx, self.base.id), is_stacked=is_stacked, known=known)
+            needs, history = dependencies.needs(tx, self.task.id), self._since_verdict(tx, reviewer)
+            brief = briefs.for_reviewer(self.task, needs, self.evidence, before, diff, history)
             tx.emit(self.run.source, ev.DelegationStarted(reviewer, commit))
             lifecycle.delegate(tx, self.run.row, ev.RunStarted(reviewer, self.base.context, brief))
         raise Suspended
+
+    def _since_verdict(self, tx: Transaction, reviewer: str) -> list[ev.Event]:
+        kinds = (ev.DelegationCompleted, ev.Rebuilt, ev.TaskReturned, ev.MessagesDelivered)
+        history: list[ev.Event] = []
+        for record in reversed(log.before(tx, None, 200, event_table.c.task_id == self.task.id, kinds=kinds)):
+            history.insert(0, event := record.event)
+            if isinstance(event, ev.DelegationCompleted) and event.review.reviewer == reviewer:
+                return history
+        return []
 
     async def _scan(self) -> None:
         commit, scan = self.evidence.commit, self.evidence.scan
