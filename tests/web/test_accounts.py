@@ -110,6 +110,7 @@ def test_an_invitation_gives_its_role_once_unless_it_is_withdrawn_or_late_or_its
         return caio("POST /login/invitation", secret=secret, name=name, password=password, **expected)
 
     first = invite("developer")
+    assert caio("POST /login/invitation/offer", secret=first) == {"project": "repo", "role": "developer", "by": "owner"}
     caio("POST /login/link", secret=first, expect=401)
     for name in ("owner", "architect", "gate", "dev-1", "x", "two words"):
         register(first, name, expect=400)
@@ -229,6 +230,11 @@ def test_settings_come_back_as_they_were_set_and_a_refusal_changes_nothing(site)
 
     for bad in ({"env": ["no name"]}, {"models": {"chef": "openai-chat:x"}}, {"models": {"qa": "nonsense"}}):
         owner(f"PATCH {project}/settings", check="lost", **bad, expect=400)
+    assert "NAME=VALUE" in owner(f"PATCH {project}/settings", env=["FOO"], expect=400)["detail"]
+    owner(f"PATCH {project}/settings", sandbox="bubblewrap")
+    settings["sandbox"] = "bubblewrap"
+    assert "takes no image" in owner(f"PATCH {project}/settings", image="python:3.12", expect=400)["detail"]
+    assert "<option selected>bubblewrap" in owner.get(f"/app{project}/settings").text
     owner(f"PATCH {project}/settings", colour="blue", expect=422)
     owner(f"PATCH {project}/settings", check="auto", env=["B=2"])
     assert owner(f"GET {project}/settings") == settings | {"check": None, "env": {"B": "2"}}

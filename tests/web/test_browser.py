@@ -73,6 +73,7 @@ def test_a_first_run_leads_from_the_link_to_a_steered_and_merged_task(server_wit
     tab.get_by_label("Folder on this machine").fill(str(repo.path))
     tab.button("Adopt").click()
     tab.follow("Settings")
+    tab.sees("none was detected")
     tab.get_by_label("Check").fill(CHECK)
     tab.keyboard.press("Control+Enter")
     tab.sees("Saved.")
@@ -106,10 +107,18 @@ def test_a_first_run_leads_from_the_link_to_a_steered_and_merged_task(server_wit
 
     line(tab, "and goodbye").locator("td").nth(1).click()
     tab.keyboard.type("Drop this.")
+    tab.reload()
+    expect(line(tab, "and goodbye").locator("+ tr textarea")).to_have_value("Drop this.")
+    tab.sees("1 unsent comment")
+    tab.evaluate("() => { window.confirm = (question) => !(window.asked = question); }")
+    tab.button("Merge").click()
+    assert "1 unsent comment" in tab.evaluate("asked")
     tab.fits()
     tab.button("Request changes").click()
     tab.follow("It has passed its gates. Review and merge it →")
     assert "greeting.txt, line 2:\n```\nand goodbye\n```\nDrop this." in model.of("developer")[-1].last
+    expect(tab.locator("#added")).to_contain_text("Drop this.")
+    assert tab.locator(".comment").count() == 0
     tab.button("Merge").click()
     tab.sees("Merged 1 task")
     assert (repo.path / "greeting.txt").read_text() == "hello, world\n"
@@ -180,6 +189,7 @@ def test_a_backlog_is_uploaded_reviewed_and_merged_and_no_update_disturbs_the_re
     tab.sees("it changed after you last read its diff")
     tab.goto(f"{server.url}/app{project}/tasks/{walls}")
     tab.shows(tab.locator(".file"))
+    assert line(tab, "hello, world").locator("+ tr textarea").input_value() == "Half a comment"
     tab.goto(f"{server.url}/app{project}")
     tab.button("Merge all…").click()
     expect(tab.locator("#merge-all li .grow")).to_have_text(["Foundation", "Walls"])
@@ -337,6 +347,7 @@ def test_hostile_text_stays_text_for_an_owner_and_for_an_invited_viewer_who_can_
     viewer = new_tab()
     viewer.goto(tab.get_by_label("The secret").input_value())
     tab.button("Done").click()
+    viewer.sees("owner invites you to repo, as viewer.")
     viewer.get_by_label("Choose a name").fill("vera")
     viewer.get_by_label("Choose a password").fill(PASSWORD)
     viewer.button("Join").click()

@@ -1,12 +1,15 @@
 import asyncio
 import re
 from itertools import combinations
+from types import SimpleNamespace
 
 import pytest
 from markupsafe import Markup
 
 from mutirao.core import artifacts as art
 from mutirao.repo.mirror import Mirror
+from mutirao.store.rows import Budget
+from mutirao.views import facts
 from mutirao.web import diffs, drawings
 from mutirao.web.templates import environment
 
@@ -102,8 +105,9 @@ def test_a_diff_says_what_it_leaves_out_and_still_counts_it():
         (f"{'> ' * 200}hidden", "hidden"),
         ("|a|\n|-|\n|b|hidden|", "hidden"),
         ("<b>" * 30_000, "<pre>&lt;b&gt;"),
+        ("**Keeps** __init__, _a_ and 2*3*4", "<strong>Keeps</strong> __init__, _a_ and 2*3*4"),
     ],
-    ids=["comment", "reference", "entity", "fence", "nesting", "extra cell", "huge"],
+    ids=["comment", "reference", "entity", "fence", "nesting", "extra cell", "huge", "code"],
 )
 def test_markdown_hides_nothing_from_the_person_who_approves_it(source, visible):
     assert visible in environment.filters["markdown"](source)
@@ -113,6 +117,24 @@ def test_ordinary_markdown_is_set_as_such():
     html = environment.filters["markdown"]("# Plan\n\n1. *One* &amp; `two`\n2. x\n\n```sh\nls\n```\n\n|a|\n|-:|\n|b|")
 
     assert all(tag in html for tag in ("<h1>", "<ol>", "<em>", "<code", "<td>"))
+
+
+def test_projects_of_one_name_are_told_apart():
+    sources = ("/work/a/shop", "/work/b/shop", "https://git.invalid/a/shop", "/work/a/blog")
+    projects = [SimpleNamespace(id=source, name=source[-4:], source=source) for source in sources]
+
+    assert list(facts.project_names(projects).values()) == [
+        "shop (work/a)",
+        "shop (b)",
+        "shop (git.invalid/a)",
+        "blog",
+    ]
+
+
+def test_a_budget_promises_no_dollar_limit_where_the_price_is_unknown():
+    spent = Budget(project_id="", scope="", max_usd=5, max_steps=200, max_tokens=1000, unpriced_tokens=7)
+
+    assert "1,000 tokens" in facts.allowance(spent) and "$" not in facts.allowance(spent)
 
 
 def modules(**uses):

@@ -19,6 +19,7 @@ RANKS = ["anyone", "token", "browser", "viewer", "developer", "maintainer", "own
 _TABLE = {
     "anyone": """
         GET /healthz, GET /readyz, POST /login, POST /login/link, POST /login/invitation,
+        POST /login/invitation/offer,
         GET /, GET /app/login, GET /app/join, GET /static""",
     "token": """
         GET /openapi.json, GET /me, GET /me/tokens, DELETE /me/tokens/{token}, GET /projects, GET /inbox, GET /stream,
@@ -40,7 +41,7 @@ _TABLE = {
         POST P/threads/{thread}/resume, POST P/threads/{thread}/handoff,
         POST P/sessions/{session}/agents/{agent}/resume,
         POST P/approvals/{approval}/approve, POST P/approvals/{approval}/deny, POST P/approvals/{approval}/answer,
-        POST P/ideas, POST P/ideas/{idea}/close, GET /appP/settings""",
+        POST P/ideas, POST P/ideas/{idea}/close, GET /appP/settings, GET /appP/settings/detected""",
     "maintainer": """
         PUT P/agents/{agent}/autonomy, POST P/container/{verb}, POST P/tasks/{task}/findings/{finding}/waive,
         POST P/merge""",

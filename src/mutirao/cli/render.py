@@ -73,10 +73,11 @@ def recipe(out: Terminal, recipe: Recipe) -> None:
 
 
 def overview(out: Terminal, views: list[TaskView]) -> None:
-    several = len({view.project.id for view in views}) > 1
+    names = facts.project_names({view.project.id: view.project for view in views}.values())
+    several = len(names) > 1
     out.table(
         [
-            [(view.task.id, "bold"), *[view.project.name] * several, facts.state(view), facts.title(view)]
+            [(view.task.id, "bold"), *[names[view.project.id]] * several, facts.state(view), facts.title(view)]
             for view in views
         ]
     )

@@ -107,8 +107,9 @@ def container(
         if registered
         else "nothing"
     )
-    rows = {"mode": project.mode, "registered": state, "observed": " ".join([observed.summary, *observed.notes])}
-    out.table([[(label, "dim"), text] for label, text in rows.items()])
+    rows = {"mode": project.mode, "registered": state, "observed": observed.summary}
+    notes = (("note", note) for note in observed.notes)
+    out.table([[(label, "dim"), text] for label, text in (*rows.items(), *notes)])
     if action == "start" and not app.db.has_engine():
         out.line("No engine is running: start one with `mutirao work`.")
 
@@ -154,7 +155,7 @@ def notify() -> None:
         if send():
             out.line(f"✓ {title} took the message.", "green")
         else:
-            out.line(f"✗ {title} refused it, or could not be reached. `apprise -vv -b test URL` says why.", "red")
+            out.line(f"✗ {title} refused it, or could not be reached. `uvx apprise -vv -b test URL` says why.", "red")
             failed = True
     raise typer.Exit(failed)
 

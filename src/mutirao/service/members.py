@@ -84,6 +84,13 @@ def withdraw(app: App, project_id: str, invitation_id: str) -> None:
         tx.delete(found)
 
 
+def offer(app: App, secret: str) -> tuple[Project, Credential]:
+    """What an invitation is to. It stays unused."""
+    with app.db.read() as tx:
+        invitation = _invitation(tx, secret)
+        return tx.get(Project, invitation.project_id or ""), invitation
+
+
 def accept(app: App, secret: str) -> str:
     """For someone who has an account. Return the project's id."""
     with app.db.write() as tx:

@@ -1,7 +1,7 @@
 """The lists that people look at. None reads more rows than it shows."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
@@ -13,8 +13,8 @@ from mutirao.service import decisions, spending, status
 from mutirao.service.app import App
 from mutirao.service.status import TaskView
 from mutirao.store import budgets, ideas, log, runs
-from mutirao.store.rows import Approval, AutonomyRule, Budget, Handoff, Project, RunRow, Session, Task
-from mutirao.store.tables import approvals, autonomy, events, handoffs, sessions, tasks
+from mutirao.store.rows import Approval, AutonomyRule, Base, Budget, Handoff, Project, RunRow, Session, Task
+from mutirao.store.tables import approvals, autonomy, bases, events, handoffs, sessions, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.team import claims
 
@@ -97,6 +97,18 @@ def _views(app: App, chosen: Sequence[Task]) -> list[TaskView]:
     return [views[task_id] for task_id in ids]
 
 
+def shown(app: App, chosen: Sequence[Task]) -> list[TaskView]:
+    return noting_setup(app, _views(app, chosen))
+
+
+def noting_setup(app: App, views: Sequence[TaskView]) -> list[TaskView]:
+    """For pages, which unlike the terminal do not narrate the base's setup."""
+    queued = {view.task.id: view.task.base_id for view in views if view.task.state == "todo" and not view.waiting_for}
+    with app.db.read() as tx:
+        unready = {base.id for base in tx.select(Base, bases.c.id.in_(set(queued.values())), ~bases.c.ready)}
+    return [replace(view, waiting_for="setup") if queued.get(view.task.id) in unready else view for view in views]
+
+
 def task_page(app: App, project_id: str, states: Collection[str], after: str | None, limit: int) -> list[TaskView]:
     where = [tasks.c.project_id == project_id, *([tasks.c.state.in_(states)] if states else [])]
     with app.db.read() as tx:
@@ -121,7 +133,7 @@ def board(app: App, project_id: str, limit: int) -> dict[str, tuple[int, list[Ta
                 Task, ours, tasks.c.state.in_(states), order=orders.get(name, "created_at"), limit=limit
             )
         ]
-    views = _views(app, chosen)
+    views = shown(app, chosen)
     return {
         name: (sum(sizes.get(state, 0) for state in states), [view for view in views if view.task.state in states])
         for name, states in COLUMNS.items()

@@ -1,7 +1,8 @@
 """What there is to say about a task, as labelled lines that the terminal and Markdown both set."""
 
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from mutirao.core import flow
 from mutirao.core.conversation import PlanStep
@@ -10,7 +11,7 @@ from mutirao.core.forms import Question
 from mutirao.core.text import count, listing, one_line
 from mutirao.service.progress import IdeaView
 from mutirao.service.status import RunView, TaskView
-from mutirao.store.rows import Approval, Budget, RunRow, Task
+from mutirao.store.rows import Approval, Budget, Project, RunRow, Task
 from mutirao.team.testimony import Fact as Fact
 from mutirao.team.testimony import of_evidence
 
@@ -83,6 +84,35 @@ def cost(spent: Budget) -> str:
 def limits(budget: Budget) -> str:
     more = f", {count(budget.max_steps, 'step')}, {budget.max_tokens:,} unpriced tokens" if budget.max_steps else ""
     return f"limit ${budget.max_usd:.2f}{more}"
+
+
+def allowance(budget: Budget) -> str:
+    """A task's or a turn's. A price is known only once the model has replied."""
+    usd, tokens = f"${budget.max_usd:.2f}", f"{budget.max_tokens:,} tokens"
+    steps = count(budget.max_steps or 0, "step")
+    if budget.usd and not budget.unpriced_tokens:
+        return f"Up to {usd} and {steps}"
+    if budget.unpriced_tokens and not budget.usd:
+        return f"Up to {tokens} and {steps}. The model's price is unknown, so no dollar limit applies."
+    return f"Up to {steps}, and {usd} or, where the price is unknown, {tokens}"
+
+
+def project_names(projects: Collection[Project]) -> dict[str, str]:
+    """By id. Those that share a name are told apart by where they are."""
+    namesakes = defaultdict(list)
+    for project in projects:
+        namesakes[project.name].append(project)
+    return {one.id: _name_among(one, namesakes[one.name]) for one in projects}
+
+
+def _name_among(project: Project, namesakes: list[Project]) -> str:
+    if len(namesakes) == 1:
+        return project.name
+    own = project.source.split("/")[:-1]
+    others = [other.source.split("/")[:-1] for other in namesakes if other.id != project.id]
+    ends = (own[-size:] for size in range(1, len(own) + 1))
+    telling = next((end for end in ends if all(other[-len(end) :] != end for other in others)), [])
+    return f"{project.name} ({'/'.join(telling) or project.source})"
 
 
 def plan_step(step: PlanStep) -> tuple[str, str]:

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -16,6 +17,7 @@ from mutirao.core.errors import Forbidden, NotFound
 from mutirao.service import accounts, members, threads
 from mutirao.service.app import LOCAL_OWNER, App
 from mutirao.store.rows import Credential, Idea, Project, Task
+from mutirao.views import facts
 from mutirao.web.guard import SAFE_METHODS
 from mutirao.web.site import Site
 
@@ -40,6 +42,10 @@ class Visitor:
     def cursors(self) -> dict[str, int]:
         """Where each of their projects' logs ended as the request came in."""
         return {project_id: project.last_seq for project_id, (project, _) in self.projects.items()}
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        return facts.project_names([project for project, _ in self.projects.values()])
 
     def may(self, project_id: str, minimum: Role) -> bool:
         return project_id in self.projects and has_role(self.projects[project_id][1], minimum)
@@ -112,7 +118,7 @@ def _at_least(minimum: Role) -> Callable[..., Awaitable[Member]]:
             raise NotFound("You are a member of no such project.")
         if not visitor.may(project, minimum):
             raise Forbidden(f"That needs the {minimum} role in this project. Ask its owner.")
-        return Member(**vars(visitor), project=visitor.projects[project][0])
+        return Member(visitor.site, visitor.app, visitor.credential, visitor.projects, visitor.projects[project][0])
 
     return member
 

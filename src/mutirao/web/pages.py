@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from mutirao.core import artifacts as art
 from mutirao.core import documents
-from mutirao.core.errors import UsageError
+from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.text import decode, printable
 from mutirao.repo.forges.accounts import TITLES
 from mutirao.service import (
@@ -19,6 +19,7 @@ from mutirao.service import (
     containers,
     delivery,
     forges,
+    groundwork,
     keys,
     leads,
     members,
@@ -27,10 +28,9 @@ from mutirao.service import (
     progress,
     projects,
     spending,
-    status,
     threads,
 )
-from mutirao.store.budgets import total
+from mutirao.store.budgets import TASK_UNPRICED_TOKENS, total
 from mutirao.web import diffs, drawings, transcript
 from mutirao.web.access import Admin, Anyone, Developer, SignedIn, Viewer, identify
 from mutirao.web.api import installation
@@ -121,12 +121,13 @@ async def task_list(request: Request, who: Viewer, column: str = "", after: str 
     after = after and who.task(after).id
     views = overview.task_page(who.app, who.project.id, overview.COLUMNS.get(column, ()), after, _ROWS)
     more = views[-1].task.id if len(views) == _ROWS else None
+    views = overview.noting_setup(who.app, views)
     return render("tasks", request, who, views=views, more=more, column=column, columns=overview.COLUMNS)
 
 
 @router.get(f"{PROJECT}/tasks/{{task}}")
 async def review(request: Request, who: Viewer, task: str) -> Response:
-    (view,) = status.status(who.app, names=[who.task(task).id], journals=False)
+    (view,) = overview.shown(who.app, [who.task(task)])
     return render("review", request, who, view=view, preview=who.site.previews.of(view.task))
 
 
@@ -160,7 +161,7 @@ async def thread_page(request: Request, who: Viewer, thread: str, before: Seq = 
         request,
         who,
         thread=found,
-        view=status.status(who.app, names=[found.handle], journals=False)[0] if found.task else None,
+        view=overview.shown(who.app, [found.task])[0] if found.task else None,
         standing=threads.standing(who.app, found),
         entries=transcript.entries(records),
         # The stream sends a draft only when it grows, which may have been before the page had a place for it.
@@ -216,6 +217,7 @@ async def spend(request: Request, who: Viewer, days: Annotated[int, Query(ge=1, 
         who,
         days=days,
         whole=whole,
+        task_tokens=TASK_UNPRICED_TOKENS,
         measure="usd" if whole.usd else "unpriced_tokens" if whole.unpriced_tokens else "steps",
         by_day={day: by_day.get(day) or total([]) for day in dates},
         by_role=spending.totals(uses, "role"),
@@ -240,6 +242,7 @@ async def settings(request: Request, who: Developer) -> Response:
         who,
         env=[f"{name}={value}" for name, value in project.settings.env.items() if "\n" not in value],
         settings=project.settings,
+        base=groundwork.latest(app, project.id),
         permissions=permissions,
         hosts=projects.open_hosts(permissions),
         default_model=models.default_model(app),
@@ -248,3 +251,12 @@ async def settings(request: Request, who: Developer) -> Response:
         members=members.of_project(app, project.id),
         invitations=members.invitations(app, project.id) if who.may(project.id, "owner") else [],
     )
+
+
+@router.get(f"{PROJECT}/settings/detected")
+async def detected_part(request: Request, who: Developer) -> Response:
+    try:
+        branch, recipe = await groundwork.detected(who.app, who.project)
+    except MutiraoError as error:
+        return render("parts/detected", request, who, recipe=None, problem=str(error))
+    return render("parts/detected", request, who, recipe=recipe, branch=branch)

@@ -13,6 +13,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline, emphasis
 from markupsafe import Markup
 
 from mutirao.core import flow, names, text
@@ -23,9 +24,21 @@ from mutirao.views import facts
 from mutirao.web.access import Member, Visitor
 from mutirao.web.api.events import cursor_text
 
+
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """Not with underscores, nor with stars inside a word: `__init__` and `2*3*4` would say something else."""
+    if literal := _NOT_EMPHASIS.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else literal[0]
+        state.pos = literal.end()
+        return True
+    return emphasis.tokenize(state, silent)
+
+
+_NOT_EMPHASIS = re.compile(r"_+|(?<=\w)\*++(?=\w)")
 _MAX_MARKDOWN = 60_000
 # A link's text could hide where it leads, and an image would be fetched, so both stay as they were written.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["link", "image", "autolink", "reference"])
+_MARKDOWN.inline.ruler.at("emphasis", _emphasis)
 _MARKDOWN.add_render_rule("th_open", lambda *_: "<th>")  # without the inline style, which the CSP forbids
 _MARKDOWN.add_render_rule("td_open", lambda *_: "<td>")
 _LANGUAGE, _TAG = re.compile(r"(?m)(```|~~~) ?\S{1,16}$"), re.compile("<[^>]*>")

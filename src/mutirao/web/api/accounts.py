@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
+from mutirao.core.actions import Role
 from mutirao.service import accounts, members
 from mutirao.views.documents import timestamp
 from mutirao.web.access import Anyone, InBrowser, SignedIn
@@ -51,6 +52,21 @@ async def register(site: Anyone, body: Registration, request: Request, response:
     """Make an account with an invitation."""
     with site.throttle.attempt(f"invited by {body.secret[-8:]}", _address(request)):
         _keep_session(site, response, await members.register(site.app, body.secret, body.name.lower(), body.password))
+
+
+@dataclass(frozen=True)
+class Offer:
+    project: str
+    role: Role | None
+    by: str
+
+
+@router.post("/login/invitation/offer")
+async def read_invitation(site: Anyone, body: Secret, request: Request) -> Offer:
+    """What an invitation is to, without using it."""
+    with site.throttle.attempt(f"offered by {body.secret[-8:]}", _address(request)):
+        project, invitation = members.offer(site.app, body.secret)
+    return Offer(project.name, invitation.role, invitation.person)
 
 
 @router.post("/logout", status_code=204)

@@ -10,6 +10,7 @@ from mutirao.core.images import Backend
 from mutirao.core.permissions import Permissions
 from mutirao.core.policy import Profile
 from mutirao.core.project import ProjectSettings
+from mutirao.core.text import one_line
 from mutirao.service import containers, keys, models, projects
 from mutirao.web.access import Developer, Member, Owner
 from mutirao.web.api.shapes import Body, Line, Text
@@ -46,7 +47,13 @@ async def change_settings(who: Owner, body: NewSettings) -> None:
     given, settings = body.model_dump(), who.project.settings
     if (body.setup or "").split() == (settings.setup or "").split() != []:  # so Infra's command stays Infra's
         given["setup"] = None
+    is_on_runner = settings.on_runner if body.on_runner is None else body.on_runner
+    is_new_image = body.image and body.image != settings.image
+    if is_new_image and not is_on_runner and (body.sandbox or settings.sandbox) == "bubblewrap":
+        raise UsageError("bubblewrap takes no image. Choose docker or podman as the back end, or leave the image out.")
     if body.env is not None:
+        if bare := [line for line in body.env if "=" not in line]:
+            raise UsageError(f"{one_line(bare[0], 40)!r} has no value. Write each variable as NAME=VALUE.")
         given["env"] = [*(name for name, value in settings.env.items() if "\n" not in value), *body.env]
     for name in set(body.setup_secrets or ()).intersection(keys.VARIABLES).difference(settings.setup_secrets):
         raise UsageError(f"{name} is for reaching a model, so no sandbox may have it.")

@@ -4,6 +4,7 @@ from mutirao.core import names
 from mutirao.core.text import count
 from mutirao.service import founding, importing, intake, models
 from mutirao.service.projects import Changes
+from mutirao.store.budgets import TASK_UNPRICED_TOKENS
 from mutirao.web.access import Visitor
 from mutirao.web.api.shapes import Limits, Started
 
@@ -25,7 +26,10 @@ def request(
 
 async def tasks(who: Visitor, wanted: intake.Request) -> Started:
     accepted = await intake.submit(who.app, who.site.team.models, wanted)
-    added = f"Queued {count(len(accepted.added), 'new task')}. What is unfinished can cost {accepted.limit}."
+    added = (
+        f"Queued {count(len(accepted.added), 'new task')}. If the model's price is known, what is unfinished can cost "
+        f"{accepted.limit}. If not, no dollar limit applies, and a task stops at {TASK_UNPRICED_TOKENS:,} tokens."
+    )
     return Started(
         accepted.project.id, accepted.added, accepted.task.id if accepted.task else None, [added, *accepted.notes]
     )

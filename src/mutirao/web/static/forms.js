@@ -44,6 +44,8 @@ function destination(then, result) {
 async function succeed(form, result) {
   const { then, reveal, saved } = form.dataset;
   const notes = result.notes ?? (saved === undefined ? [] : [saved || "Saved."]);
+  // On the document, since an update may have taken the form out of the page meanwhile.
+  document.dispatchEvent(new CustomEvent("sent", { detail: { source: form, result } }));
   form.closest("dialog")?.close();
   if (then) {
     toastAfterNavigation(notes);

@@ -9,6 +9,7 @@ let isStale = false;
 let pause = PAUSE_MS;
 
 const isAtEnd = () => innerHeight + scrollY >= document.documentElement.scrollHeight - 80;
+const announce = (element) => element.dispatchEvent(new Event("updated", { bubbles: true }));
 
 function keepingEnd(change) {
   const follows = document.body.dataset.thread && isAtEnd();
@@ -26,6 +27,7 @@ export async function refresh() {
   document.title = page.title;
   document.body.dataset.csrf = page.body.dataset.csrf;
   keepingEnd(() => morph(document.getElementById("live"), page.getElementById("live")));
+  announce(document.getElementById("live"));
   loadVisibleParts();
 }
 
@@ -84,6 +86,7 @@ async function load(part) {
     .catch(() => {});
   part.innerHTML = html || "This could not be loaded."; // our own escaped markup
   if (!html) part.loadedFrom = null; // the next update tries again
+  announce(part);
 }
 
 function loadVisibleParts() {

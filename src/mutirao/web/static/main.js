@@ -1,4 +1,5 @@
 import { commentOnLines } from "./comments.js";
+import { keepDrafts } from "./drafts.js";
 import { submitToApi } from "./forms.js";
 import { listenToKeys } from "./keys.js";
 import { followEvents, loadParts } from "./live.js";
@@ -26,11 +27,22 @@ function takeSecret() {
   field.value = location.hash.slice(1);
   history.replaceState(null, "", location.pathname);
   if ("atOnce" in field.form.dataset) field.form.requestSubmit();
+  describeInvitation(field.value).catch(() => {}); // joining reports a server that has gone
+}
+
+async function describeInvitation(secret) {
+  const place = document.getElementById("offer");
+  if (!place) return;
+  const headers = { "Content-Type": "application/json" };
+  const response = await fetch("/login/invitation/offer", { method: "POST", headers, body: JSON.stringify({ secret }) });
+  const { project, role, by, detail } = await response.json();
+  place.textContent = response.ok ? `${by} invites you to ${project}, as ${role}.` : detail;
 }
 
 submitToApi();
 listenToKeys();
 commentOnLines();
+keepDrafts();
 loadParts();
 takeSecret();
 addEventListener("hashchange", takeSecret);
