@@ -1,20 +1,19 @@
 import signal
-import threading
-import time
+from functools import partial
 
 import pytest
 from outlets.receiving import SECRET_PATH, receiving, take_log, without_the_extras
 from support import backlogs
 from support.harness import wait_until
-from support.model import call, done, sh, verdict, write
+from support.model import call, done, sh, write
 from support.web import Server
 
-from mutirao.outlets.configured import FLUSH_SECONDS
 from mutirao.outlets.notices import Notice
 from mutirao.outlets.receivers import fold
 
 ASK = {"ask": ["Terminal(printf)"]}
 ADDRESS = "https://team.example.org"
+FLUSH_FOR_LONG = partial(exec, "from mutirao.outlets import configured; configured.FLUSH_SECONDS = 600", {})
 CHANGE = write("greeting.txt", "hello world\n")
 
 
@@ -123,33 +122,36 @@ def test_a_budget_is_announced_near_its_end_and_at_it(mutirao, model, receiver):
 
 
 @pytest.mark.long
-def test_a_decision_that_was_made_meanwhile_is_not_announced(mutirao, model, receiver):
+def test_a_decision_that_was_made_meanwhile_is_not_announced_and_an_unchecked_result_is_called_so(
+    mutirao, model, receiver
+):
     model.script(sh("printf one"), CHANGE, done())
     mutirao.env["MUTIRAO_NOTIFY"], receiver.status = receiver.url, 500
-    mutirao.run(permissions=ASK, expect=3)
+    mutirao.run(permissions=ASK, check="", expect=3)
     take_log(mutirao)
     mutirao("approve", mutirao.approvals()[0]["id"])
     receiver.status = 200
     mutirao.work()
     assert [message["title"] for message in receiver.messages] == ["Mutirão: ready to merge"]
+    assert "it has passed its gates, unchecked." in text_of(receiver)
 
 
 @pytest.mark.long
 def test_a_receiver_that_hangs_holds_up_no_work_and_only_briefly_the_exit(mutirao, model, receiver):
-    reviewed = threading.Event()
-    model.script(sh("printf one"), CHANGE, done(), qa=[lambda _: reviewed.set() or verdict()])
-    mutirao.env["MUTIRAO_NOTIFY"] = receiver.url
+    model.script(sh("printf one"), CHANGE, done())
+    mutirao.env["MUTIRAO_NOTIFY"] = f"{receiver.url}?rto=600"  # Apprise would give up after 4 s
     receiver.answering.clear()
-    first = mutirao.start(*mutirao.run_arguments(permissions=ASK))
+    first = mutirao.start(*mutirao.run_arguments(permissions=ASK), prepare=FLUSH_FOR_LONG)
     wait_until(lambda: receiver.asked)
-    flushing_since = time.monotonic()
     mutirao("approve", mutirao.approvals()[0]["id"])
-    second = mutirao.start("work")
 
-    assert reviewed.wait(30) and first.process.is_alive()
-    assert "Not everything has reached receiver 1" in first.wait().err
-    assert time.monotonic() - flushing_since < FLUSH_SECONDS + 3
-    assert second.wait().code == 0
+    second = mutirao.start("work").wait(60)
+
+    assert second.code == 0 and model.of("qa") and first.process.is_alive()
+    assert "Not everything has reached receiver 1" in second.err
+    receiver.status = 500
+    receiver.answering.set()
+    first.wait()
     take_log(mutirao)
 
 

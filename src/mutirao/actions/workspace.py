@@ -12,8 +12,10 @@ from mutirao.core.actions import Action
 from mutirao.core.errors import Failed, MutiraoError
 from mutirao.core.journal import STEP
 from mutirao.sandbox.sandbox import Result, Sandbox
+from mutirao.store import containers
 from mutirao.store.rows import Base
 from mutirao.store.runs import Fenced, Run
+from mutirao.store.transaction import Transaction
 
 SERVICES_SECONDS = 120
 
@@ -39,6 +41,14 @@ class Workspace:
     def is_open(self) -> bool:
         return self._sandbox is not None and self._sandbox.alive
 
+    def is_ready(self, tx: Transaction) -> bool:
+        """Whether `open` would have nothing to do, and nothing to refuse."""
+        return self.is_open and not self._is_warming and containers.is_running(tx, self.run.project.id)
+
+    @property
+    def _is_warming(self) -> bool:
+        return self._warming is not None and not self._warming.done()
+
     @property
     def sandbox(self) -> Sandbox:
         assert self._sandbox, "the workspace must be opened first"
@@ -57,6 +67,10 @@ class Workspace:
         base = self.base
         if self.checkout.commit == base.commit and not base.recipe.services and dependencies.is_ready(self.run, base):
             self._warming = self._warming or asyncio.create_task(quietly())
+
+    def expect_command(self) -> None:
+        if self._sandbox and not self._is_warming:
+            self._sandbox.expect_command()
 
     async def open(self) -> Sandbox:
         await self._warmed()
