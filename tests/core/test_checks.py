@@ -159,7 +159,7 @@ def test_a_run_without_a_passing_test_is_unchecked(run):
     assert (result.outcome, result.unchecked) == ("pass", True)
 
 
-LOST = "tests that ran on the base no longer run: "
+LOST = "tests that ran before the change no longer run: "
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ LOST = "tests that ran on the base no longer run: "
         (reported(0, {"m::a": "passed", "m::b": "skipped"}), RED, (f"{LOST}m::b",)),
         (printed(0, "2 passed"), GREEN, (f"{LOST}m::a, m::b",)),
         (GREEN, reported(1, {"other": "failed"}), (f"{LOST}other",)),
-        (printed(0, "2 passed"), printed(0, "3 passed"), ("fewer tests pass than on the base (2, down from 3)",)),
+        (printed(0, "2 passed"), printed(0, "3 passed"), ("fewer tests pass than before the change (2, down from 3)",)),
         (GREEN, reported(0, {"m::gone": "skipped"}), ()),
         (GREEN, reported(1, {"m": "failed"}), ()),
         (GREEN, reported(1, {"/workspace/m.test.js": "failed"}), ()),

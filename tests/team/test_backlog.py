@@ -114,7 +114,7 @@ def test_a_stacked_task_is_measured_against_the_tests_of_what_it_builds_on(mutir
 
     tasks = run_backlog(mutirao, "id,title,depends on\nAB-1,Add,\nAB-2,Drop,AB-1\n", name="tickets.csv")
 
-    assert "fewer tests pass than on the base (1, down from 2)" in tasks["Drop"]["flags"]
+    assert "fewer tests pass than before the change (1, down from 2)" in tasks["Drop"]["flags"]
     assert all("without its own change, 2 tests passed" in model.of(role)[-1].brief for role in ("developer", "qa"))
     assert repo.git("log", "-1", "--format=%B", tasks["Drop"]["branch"]).endswith("\n\nTicket: AB-2")
 

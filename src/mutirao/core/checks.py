@@ -144,7 +144,7 @@ def _lost_tests(run: CheckRun, base: CheckRun | None) -> tuple[str, ...]:
             and not _NODE_FILE.fullmatch(name)
             and not ("::" not in name and any(f"{module}.".startswith(f"{name}.") for module in modules))
         ]
-        return (f"tests that ran on the base no longer run: {listing(lost)}",) if lost else ()
+        return (f"tests that ran before the change no longer run: {listing(lost)}",) if lost else ()
     if run.passed < base.passed:
-        return (f"fewer tests pass than on the base ({run.passed}, down from {base.passed})",)
+        return (f"fewer tests pass than before the change ({run.passed}, down from {base.passed})",)
     return ()
