@@ -69,7 +69,7 @@ def test_a_home_opens_with_no_database_but_its_own(mutirao, postgres):
     [
         ("mysql://me:hunter2@db/app", 2, "must start with postgresql://"),
         ("postgresql://me:hunter2%zz@/app", 2, "is not of the form"),
-        ("postgresql://me:a/hunter2@nowhere/app?host={folder}", 2, "write a password's @ as %40"),
+        ("postgresql://me:a/hunter2@nowhere/app?host={folder}", 2, "write @ as %40"),
         ("postgres://me:hunter2@/app?host={folder}", 1, "The PostgreSQL database app cannot be used"),
     ],
 )
@@ -113,6 +113,7 @@ def test_a_sqlite_home_moves_whole_and_its_work_goes_on(mutirao, model, postgres
     assert "Set MUTIRAO_DATABASE_URL" in mutirao("status", expect=2).err
     mutirao.env["MUTIRAO_DATABASE_URL"] = url
     assert every_row(mutirao) == before
+    assert "in PostgreSQL already" in mutirao("db", "move", expect=2).err
     mutirao("doctor", "--verify")
     mutirao("approve", mutirao.approvals()[0]["id"])
     mutirao("work")

@@ -63,11 +63,14 @@ def test_a_frozen_node_is_fenced_out_and_its_sandbox_can_no_longer_change_the_fi
     frozen = cluster.join("frozen", prepare=machine)
     following = mutirao.start(*mutirao.run_arguments())
     wait_until(sleeper.alive)
-    cluster.join("other")
+    other = cluster.join("other")
 
     frozen.signal(signal.SIGSTOP)
     wait_until(lambda: len(model.requests) == 4)
     assert bool(sleeper.alive()) == bool(machine)
+    listed = {int(line.split(":")[1]): line.split()[1:] for line in mutirao("nodes").out.splitlines()}
+    assert int(listed[frozen.pid][1]) >= 9 and listed[frozen.pid][-1] == "idle"
+    assert listed[other.pid][-1].startswith("greet") and f":{frozen.pid}:" in other.err
     frozen.signal(signal.SIGCONT)
     wait_until(lambda: not sleeper.alive())
     woken.set()
@@ -145,7 +148,7 @@ def test_a_restart_of_the_database_uses_no_automatic_resume(alone_on_a_server, m
 
     assert following.wait().code == 0
     assert cluster.count("agent.error") == 0
-    assert all(node.process.is_alive() and "waits for it" in node.err for node in nodes)
+    wait_until(lambda: all("The database is back" in node.err for node in nodes))
 
 
 def test_losing_every_connection_to_a_server_that_stays_up_uses_no_automatic_resume(cluster, mutirao, model):

@@ -45,7 +45,7 @@ async def worker(app: App) -> int:
     outlets.check()
     team = Team(app.db)
     session.log_to_file(app)
-    Terminal().line(f"Working on {app.home.root}. Ctrl-C stops it.")
+    Terminal().line(f"Working on {app.home.root} as {app.db.node}. Ctrl-C stops it.")
     with session.if_interrupted("Stopped. Nothing is lost."):
         await working.serve(app, team, outlets.following)
     return 1

@@ -8,7 +8,7 @@ import typer
 from mutirao.cli import options
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
-from mutirao.core.text import count, storable
+from mutirao.core.text import count, listing, storable
 
 commands = typer.Typer()
 
@@ -180,6 +180,18 @@ def restore(file: Path) -> None:
 
     asyncio.run(backups.restore(app := options.open_app(), file))
     Terminal().line(f"Restored into {app.home.root}. Go on with `mutirao work`.")
+
+
+@commands.command()
+def nodes() -> None:
+    """List the nodes on PostgreSQL: host and process, when each was last heard, and its work."""
+    from mutirao.service.nodes import survey
+
+    rows = [
+        [node.name, "gone" if node.silence is None else f"heard {node.silence:.0f} s ago", listing(node.work) or "idle"]
+        for node in survey(options.open_app())
+    ]
+    Terminal().table(rows or [["No node is connected. Start one with `mutirao worker`."]])
 
 
 @commands.command()

@@ -54,6 +54,7 @@ class Node(Engine):
         task = asyncio.current_task()
         with suppress(Outage):
             self._hand_back()
+            self.team.tell("The database is back, and has this node's work again.")
             return True
         return bool(task and task.cancelling())  # asked to stop, it leaves its runs to be taken over
 
@@ -118,6 +119,8 @@ class Node(Engine):
             else:
                 row = runs.move(tx, before, "running", node=self.db.node)
                 work = drive if before.node == self.db.node else _drive_from_elsewhere
+        if work is recover:
+            self.team.tell(f"Taking {row.handle} over from {before.node or 'a node that is gone'}.")
         self._was_busy = True
         return self._launch(row, work).whole
 

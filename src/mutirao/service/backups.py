@@ -92,6 +92,8 @@ def move_to_postgresql(home: Home) -> int:
     """Return how many events moved. The SQLite file stays under another name, so that nothing opens it by mistake."""
     if not home.database_url or home.database_url.startswith("sqlite:"):
         raise UsageError("Say where to: set MUTIRAO_DATABASE_URL to postgresql://USER@HOST/NAME.")
+    if home.mark.exists() and not home.database.exists():
+        raise UsageError(f"The data of {home.root} is in PostgreSQL already.")
     if not home.database.exists():
         raise UsageError(f"There is no SQLite database in {home.root}. Is MUTIRAO_HOME right?")
     with (

@@ -1,6 +1,8 @@
 """Opening the database, keeping its schema current, and handing out transactions."""
 
+import os
 import re
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -23,7 +25,8 @@ class Database:
     def __init__(self, home: Home, *, moving: bool = False) -> None:
         """While data is `moving`, a database and a home need not belong together."""
         self.home = home
-        self.node = new_id()  # names this process to the others
+        host = re.sub(r"[^A-Za-z0-9.-]", "-", socket.gethostname())[:30]
+        self.node = f"{host}:{os.getpid()}:{new_id()[:4]}"  # names this process to the others, and to a person
         self.draining = False
         self.on_events: Callable[[], object] = lambda: None
         self.storage = _storage(home, self.node)

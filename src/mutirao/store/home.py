@@ -50,8 +50,8 @@ class Home:
             sandbox=_backend("MUTIRAO_SANDBOX"),
             forge_poll=max(1, _number("MUTIRAO_FORGE_POLL", 30)),
             pull_timeout=_number("MUTIRAO_PULL_TIMEOUT", 600),
-            concurrency=max(1, _number("MUTIRAO_CONCURRENCY", 32)),
-            node_timeout=max(1, _number("MUTIRAO_NODE_TIMEOUT", 10)),
+            concurrency=_number("MUTIRAO_CONCURRENCY", 32, least=1),
+            node_timeout=_number("MUTIRAO_NODE_TIMEOUT", 10, least=1),
             drain_timeout=_number("MUTIRAO_DRAIN_TIMEOUT", 25),
         )
 
@@ -119,10 +119,12 @@ def _backend(variable: str) -> Backend | None:
     return known[text]
 
 
-def _number(variable: str, default: int) -> int:
+def _number(variable: str, default: int, least: int = 0) -> int:
     text = os.environ.get(variable, "").strip() or str(default)
     if not text.isdecimal():
         raise UsageError(f"{variable} must be a whole number, not {text!r}.")
+    if int(text) < least:
+        raise UsageError(f"{variable} must be at least {least}.")
     return int(text)
 
 

@@ -25,10 +25,9 @@ from mutirao.store.home import Home
 from mutirao.store.storage import Bell, Outage, StorageError
 from mutirao.store.transaction import Transaction
 
-_EVERY_NODE = "mutirao"
+_EVERY_NODE, _CLIENT = "mutirao", "mutirao "
 # A node that is cut off must find out before another takes its work, and the server must then free its locks.
 _DEFAULTS = {
-    "application_name": "mutirao",
     "client_encoding": "UTF8",
     "connect_timeout": "4",
     "keepalives_idle": "2",
@@ -36,15 +35,17 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "5000",
 }
+_ESCAPE = "In a password, write @ as %40, / as %2F and % as %25."
 _SESSION = """SET lock_timeout = '60s'; SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2;
     SET tcp_keepalives_count = 3; SET default_transaction_isolation = 'read committed'"""
 # A frozen process would otherwise hold up every other.
 _BEGIN_WRITE = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'; SELECT "
 # A connection that failed, a server that is read-only, full or stopping, and a turn that was lost or not had in time.
 _PASSING = ("08", "25006", "53300", "57", "25P03", "40", "55P03")
-_HOLDERS = """SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock' AND granted
-    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-    AND (classid::bigint << 32 | objid::bigint) = %s"""
+_NODES = """SELECT application_name, extract(epoch FROM now() - max(state_change))::float FROM pg_stat_activity
+    WHERE datname = current_database() GROUP BY application_name HAVING bool_or(pid IN (
+        SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock' AND granted
+        AND (classid::bigint << 32 | objid::bigint) = %s))"""
 
 
 def _key(name: str) -> int:
@@ -69,11 +70,13 @@ class Postgres:
         try:
             given = conninfo_to_dict("postgresql://" + (home.database_url or "").partition("://")[2])
         except psycopg.ProgrammingError:  # whose message may quote the password
-            raise UsageError("The database's URL is not of the form postgresql://USER:PASSWORD@HOST/NAME.") from None
+            raise UsageError(
+                f"The database's URL is not of the form postgresql://USER:PASSWORD@HOST/NAME. {_ESCAPE}"
+            ) from None
         if "@" in f"{given.get('host')}{given.get('port')}{given.get('dbname')}":  # then they hold part of the password
-            raise UsageError("In the database's URL, write a password's @ as %40, and its / as %2F.")
+            raise UsageError(f"The database's URL has an @ out of place. {_ESCAPE}")
         self._node, self._timeout, self._outage_at = node, home.node_timeout, -math.inf
-        self.conninfo = make_conninfo("", **_DEFAULTS | given)
+        self.conninfo = make_conninfo("", **_DEFAULTS | given | {"application_name": _CLIENT + node})
         self.name = f"The PostgreSQL database {given.get('dbname', '')}".strip()
         self.engine = sa.create_engine(
             "postgresql+psycopg://",
@@ -102,7 +105,8 @@ class Postgres:
         code = getattr(error, "sqlstate", None)
         cause = one_line(str(error).partition("\n")[0], 300).rstrip(".")
         if not (code.startswith(_PASSING) if code else isinstance(error, psycopg.OperationalError)):
-            return StorageError(f"{self.name} cannot be used: {cause}.")
+            advice = " Make the URL's user its owner." if code == "42501" else ""
+            return StorageError(f"{self.name} cannot be used: {cause}.{advice}")
         self._outage_at = time.monotonic()
         return Outage(f"{self.name} cannot be used: {cause}.")
 
@@ -126,8 +130,13 @@ class Postgres:
             session.execute("SELECT pg_notify(%s, %s)", [_EVERY_NODE, message])
 
     def count_engines(self) -> int:
+        return len(self.nodes())
+
+    def nodes(self) -> dict[str, float]:
+        """Those that are connected, and the seconds since each was last heard."""
         with self._session() as session:
-            return int(_answer(session, _HOLDERS, _ENGINES))
+            found = session.execute(_NODES, [_ENGINES])
+            return {name.removeprefix(_CLIENT): max(0, silence or 0) for name, silence in found}
 
     @contextmanager
     def _session(self) -> Iterator[Any]:
@@ -178,7 +187,7 @@ class Postgres:
                     loop.remove_reader(watched)
                     bell(Outage(str(self.explain(error))))
 
-            session.execute(f"LISTEN {_EVERY_NODE}; LISTEN {_EVERY_NODE}_{self._node}")
+            session.execute(f'LISTEN {_EVERY_NODE}; LISTEN "{_EVERY_NODE}_{self._node}"')
             loop.add_reader(watched := os.dup(socket), answer)  # libpq closes its own when the connection ends
             try:
                 yield True
