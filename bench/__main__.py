@@ -3,7 +3,20 @@ import platform
 import sys
 import time
 
-from bench import approvals, backlog, commands, containers, crowd, engines, prefixes, steps, stopping, waiting, web
+from bench import (
+    approvals,
+    backlog,
+    commands,
+    containers,
+    crowd,
+    engines,
+    nodes,
+    prefixes,
+    steps,
+    stopping,
+    waiting,
+    web,
+)
 
 BENCHMARKS = {
     "engine": engines.on_sqlite,
@@ -20,6 +33,7 @@ BENCHMARKS = {
     "tree": backlog.tree,
     "web": web.web,
     "containers": containers.measure,
+    "nodes": nodes.measure,
 }
 
 chosen = sys.argv[1:] or list(BENCHMARKS)
