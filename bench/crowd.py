@@ -43,6 +43,7 @@ def measure():
             cpu = (cpu_seconds(engine.pid) - before[0]) / (len(bench.model.requests) - before[1])
             memory = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{engine.pid}/status").read_text())[1]) / 1024
             step = mean((times[STEPS] - times[0]) / STEPS for times in asked.values())
+            assert "Retrying" not in bench.output, "a request failed"
             assert not bench.model.faults, bench.model.faults[0]
             engine.send_signal(signal.SIGTERM)
             engine.wait()

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mutirao.actions import dependencies, sandboxes
+from mutirao.actions import dependencies, pacing, sandboxes
 from mutirao.actions.network import Network
 from mutirao.actions.proposals import authorize
 from mutirao.core import events as ev
@@ -88,7 +88,8 @@ class Workspace:
             if services := self.base.recipe.services:
                 authorize(self.run, STEP + "services", Action("terminal", services))
             await self._ensure_tree()
-            self._sandbox = await sandboxes.start(self.tree, self.network, self.base.recipe.env)
+            async with pacing.opening():
+                self._sandbox = await sandboxes.start(self.tree, self.network, self.base.recipe.env)
             self.run.record(ev.SandboxStarted())
             if services:
                 await self._start_services(services)
@@ -121,7 +122,8 @@ class Workspace:
         head = checkout.commit if checkout.throwaway else checkout.start
         prepared = await dependencies.for_commit(self.run, self.base, head, checkout.start)
         branch = f"mutirao/{self.run.row.task_id or 'base'}"
-        await self.tree.create(checkout.commit, head=head, branch=branch, dependencies=prepared)
+        async with pacing.opening():
+            await self.tree.create(checkout.commit, head=head, branch=branch, dependencies=prepared)
         self.run.record(ev.TreeCreated(name))
 
     async def run_setup(self) -> tuple[Result, Network]:

@@ -16,6 +16,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import from_json
 
+from mutirao.actions import pacing
 from mutirao.agent.model import ModelFault, Response
 from mutirao.agent.tools.tool import Signature
 from mutirao.core import events as ev
@@ -158,6 +159,7 @@ class ProviderConversation:
         return storable("\n\n".join(filter(None, map(_so_far, self._stream.get().parts)))) if self._stream else ""
 
     async def ask(self, journal: Journal, note: str | None) -> Response:
+        await pacing.take_turn()
         messages = self._history(journal)
         if note:
             messages = [*messages, wire.ModelRequest([wire.SystemPromptPart(note)])]
