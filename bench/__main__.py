@@ -3,7 +3,20 @@ import platform
 import sys
 import time
 
-from bench import approvals, backlog, commands, containers, crowd, engines, nodes, prefixes, steps, stopping, waiting, web
+from bench import (
+    approvals,
+    backlog,
+    commands,
+    containers,
+    crowd,
+    engines,
+    nodes,
+    prefixes,
+    steps,
+    stopping,
+    waiting,
+    web,
+)
 
 BENCHMARKS = {
     "engine": engines.on_sqlite,

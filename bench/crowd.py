@@ -1,8 +1,12 @@
 """Hundreds of live agents in one engine, each with its sandbox, on a model that takes its time."""
 
+import json
+import os
 import re
 import resource
 import signal
+import subprocess
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -18,9 +22,8 @@ from bench.rig import cpu_seconds, rig, table
 AGENTS, LATENCY, STEPS = 500, 2.0, 8
 
 
-def measure():
+def _whole():
     """Each agent runs one command, and waits for the others. Then they set off, spread over one reply's time."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     everyone, ended, asked = threading.Barrier(AGENTS + 1), threading.Event(), defaultdict(list)
 
     def respond(request):
@@ -35,9 +38,9 @@ def measure():
     with rig() as bench:
         bench.model.respond = respond
         backlog = "".join(f"- part{number}\n" for number in range(AGENTS))
-        with bench.cold(*arguments(bench.mutirao, backlog, "--parallel", AGENTS)) as (engine, start):
+        with bench.cold(*arguments(bench.mutirao, backlog, "--parallel", AGENTS)) as (engine, _):
             wait_until(lambda: everyone.n_waiting == AGENTS or engine.poll() is not None, 600)
-            ready, before = time.perf_counter() - start, (cpu_seconds(engine.pid), len(bench.model.requests))
+            before = cpu_seconds(engine.pid), len(bench.model.requests)
             everyone.wait(0)
             wait_until(lambda: len(asked) == AGENTS and min(map(len, list(asked.values()))) > STEPS, 300)
             cpu = (cpu_seconds(engine.pid) - before[0]) / (len(bench.model.requests) - before[1])
@@ -48,10 +51,23 @@ def measure():
             engine.send_signal(signal.SIGTERM)
             engine.wait()
             ended.set()
+    return memory, step, f"{cpu * 1000:.1f}"
+
+
+def _engine_alone():
+    """The engine workload, with a policy decision on each call. All set off at once."""
+    command = [sys.executable, "-m", "bench.agents.mutirao_engine", "sqlite", f"{AGENTS}x{STEPS}"]
+    env = os.environ | {"DECIDED": "1", "LATENCY": str(LATENCY)}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as engine:
+        (seconds,) = json.load(engine.stdout)
+        return os.wait4(engine.pid, 0)[2].ru_maxrss / 1024, seconds / STEPS, ""
+
+
+def measure():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    ways = {"model and tool in process": _engine_alone(), "model over HTTP, a sandboxed command a step": _whole()}
     table(
-        (f"{AGENTS} agents, {LATENCY:g} s a reply over HTTP, a sandboxed command a step", "", "target"),
-        ("the engine's peak memory, MiB", f"{memory:.0f}", 1024),
-        (f"time added over {STEPS} steps, %", f"{(step / LATENCY - 1) * 100:.1f}", 10),
-        ("the engine's CPU, ms a step", f"{cpu * 1000:.1f}", ""),
-        ("start until every agent has run a command, s", f"{ready:.0f}", ""),
+        (f"{AGENTS} agents, {STEPS} steps, {LATENCY:g} s a reply", "peak MiB", "time added, %", "CPU ms a step"),
+        *((way, f"{mib:.0f}", f"{(step / LATENCY - 1) * 100:.1f}", cpu) for way, (mib, step, cpu) in ways.items()),
+        ("target", 1024, 10, ""),
     )

@@ -79,7 +79,7 @@ async def team_of(agents, model, database_url=None):
             team = Team(app.db, model)
             serving = asyncio.create_task(working.serve(app, team, lambda app: nullcontext()))
             try:
-                async with asyncio.timeout(120):
+                async with asyncio.timeout(600):
                     while _sandboxes(app) < agents:
                         assert not serving.done(), serving.exception()
                         await asyncio.sleep(0.05)

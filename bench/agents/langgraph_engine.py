@@ -19,36 +19,40 @@ def extend(messages, writes):
 
 
 class State(TypedDict):
+    # Entries with a "role" would be converted to message objects, which costs it more.
     history: Annotated[list, DeltaChannel(extend)]
 
 
-def saver(store):
+def savers(store):
+    """A saver does one thing at a time, so on PostgreSQL each agent gets its own."""
     if store.startswith("postgresql"):
         options = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
-        return PostgresSaver(ConnectionPool(store, min_size=20, kwargs=options, open=True))
-    return SqliteSaver(sqlite3.connect(f"{store}/langgraph.db", check_same_thread=False))  # it turns WAL on itself
+        pool = ConnectionPool(store, min_size=20, kwargs=options, open=True)
+        return lambda: PostgresSaver(pool)
+    shared = SqliteSaver(sqlite3.connect(f"{store}/langgraph.db", check_same_thread=False))  # it turns WAL on itself
+    return lambda: shared
 
 
 def play(case):
     def model(state):
         step = len(state["history"]) // 2
         calls = [{"id": f"call{step}", "name": "fetch", "args": {"step": step}}] if case.ask_in_thread(step) else []
-        return {"history": [{"role": "assistant", "calls": calls}]}
+        return {"history": [{"by": "assistant", "calls": calls}]}
 
     def tool(state):
         (call,) = state["history"][-1]["calls"]
-        return {"history": [{"role": "tool", "call": call["id"], "content": case.fetch(**call["args"])}]}
+        return {"history": [{"by": "tool", "call": call["id"], "content": case.fetch(**call["args"])}]}
 
     def agent():
         config = {"configurable": {"thread_id": str(uuid.uuid4())}, "recursion_limit": 2 * case.steps + 10}
-        graph.invoke({"history": [{"role": "user", "content": "Fetch"}]}, config, durability="sync")
+        graph = builder.compile(checkpointer=saver())
+        graph.invoke({"history": [{"by": "user", "content": "Fetch"}]}, config, durability="sync")
 
     builder = StateGraph(State).add_node(model).add_node(tool).add_edge(START, "model").add_edge("tool", "model")
     builder.add_conditional_edges("model", lambda state: "tool" if state["history"][-1]["calls"] else END)
-    graph = builder.compile(checkpointer=checkpoints)
     case.in_threads(agent)
 
 
-checkpoints = saver(sys.argv[1])
-checkpoints.setup()
+saver = savers(sys.argv[1])
+saver().setup()
 report(play)

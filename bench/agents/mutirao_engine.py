@@ -1,4 +1,7 @@
-"""The engine workload in Mutirão. With DECIDED set, the policy judges each call as it does a shell command."""
+"""The engine workload in Mutirão.
+
+With DECIDED set, the policy judges each call as it does a shell command. LATENCY is the seconds that a reply takes.
+"""
 
 import asyncio
 import os
@@ -9,11 +12,11 @@ import uuid
 import psycopg
 
 from bench.agents.embedded import Scripted, team_of
-from bench.agents.workload import report
+from bench.agents.workload import WARM_UP, report
 from mutirao.agent.tools.tool import Answer, Tool
 from mutirao.core.actions import Action
 
-DECIDED = bool(os.environ.get("DECIDED"))
+DECIDED, LATENCY = bool(os.environ.get("DECIDED")), float(os.environ.get("LATENCY", "0"))
 
 
 def new_database(store):
@@ -44,7 +47,7 @@ async def play(case):
         if not case.ask(step):
             await finished.wait()
             await asyncio.Future()
-        await asyncio.sleep(0)  # the agents take turns, as they do on any real model
+        await asyncio.sleep(LATENCY * (case.name != WARM_UP))  # even at 0 the agents take turns
 
     async with team_of(case.agents, Scripted(Fetch, before_reply), new_database(sys.argv[1])):
         await finished.wait()

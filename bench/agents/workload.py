@@ -19,6 +19,7 @@ def kilobyte(step):
 
 class Case:
     def __init__(self, name):
+        self.name = name
         self.agents, self.steps = map(int, name.split("x"))
         self.asked, self.results = [], []
         self._everyone = threading.Barrier(self.agents)
