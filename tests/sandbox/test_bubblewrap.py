@@ -100,3 +100,11 @@ def test_processes_start_and_stop_while_an_early_shell_waits(box, sleeper):
     box.wait(stop())
     assert process.output.ended.is_set()
     assert box.out("echo alive") == "alive\n"
+
+
+def test_swap_counts_towards_the_memory_limit(start_box):
+    limits = start_box(resources=Resources(memory_mib=48)).sandbox._jail.limits
+    files = [file for group in limits.groups for file in group.glob("memory.memsw.limit_in_bytes")]
+    if not files:
+        pytest.skip("no control group of ours accounts for swap here")
+    assert [int(file.read_text()) for file in files] == [48 << 20]
