@@ -69,6 +69,7 @@ def test_a_second_crash_blocks_the_task_with_its_work_until_a_person_resumes(mut
     for expected in ("Greet properly", "Edit the greeting", f"in terminal sleep {sleeper.marker}", "no outcome"):
         assert expected in shown
     assert f"mutirao resume {task['id']}" in shown
+    assert len(task["runs"][0]["without_outcome"]) == 2  # the first crash's call is still among them
 
     assert "mutirao work" in mutirao("resume", task["id"]).out
     assert mutirao.work()["state"] == "awaiting_user"

@@ -19,7 +19,7 @@ from mutirao.store.transaction import Transaction
 from mutirao.team import claims
 
 _CURSORS = sa.select(project_table.c.id, project_table.c.last_seq)
-MAX_JOURNALS = 20  # reading a journal costs as much as its run is long
+MAX_JOURNALS = 20  # each takes several queries, and a screenful is enough
 
 
 @dataclass(frozen=True)
@@ -137,25 +137,24 @@ def _shown_runs(tx: Transaction, task: Task) -> list[RunRow]:
 
 
 def run_view(tx: Transaction, row: RunRow, engine_is_live: bool) -> RunView:
-    events = log.of_run(tx, row.id)
-    journal, running = Journal(events), row.state == "running"
+    journal, running = Journal(log.unsettled_exchanges(tx, row.id)), row.state == "running"
+    plan = log.last_of_run(tx, row.id, ev.PlanRecorded)
     in_flight = () if running and engine_is_live else tuple(call.gist for call in journal.started.values())
     unknown = (*journal.unknown_outcomes, *in_flight)
     interrupted = running and not engine_is_live and row.role != MERGE
-    return RunView(row.agent, journal.plan, _stopped_at(row, journal, events), unknown, row.active_at, interrupted)
+    return RunView(row.agent, plan, _stopped_at(tx, row, journal), unknown, row.active_at, interrupted)
 
 
-def _stopped_at(row: RunRow, journal: Journal, events: list[ev.Event]) -> str:
+def _stopped_at(tx: Transaction, row: RunRow, journal: Journal) -> str:
     for call in journal.open_calls.values():
         return f"{'in' if call.id in journal.started else 'before'} {one_line(call.gist)}"
-    for event in reversed(events):
-        match event:
-            case ev.ToolCalled():
-                return f"after {one_line(event.gist)}"
-            case ev.ActionCreated():
-                return f"at {event.action.type} {one_line(event.action.subject)}"
-            case ev.DelegationStarted():
-                return f"at the review by {event.reviewer}"
+    match log.last_of_run(tx, row.id, ev.ToolCalled, ev.ActionCreated, ev.DelegationStarted):
+        case ev.ToolCalled(gist=gist):
+            return f"after {one_line(gist)}"
+        case ev.ActionCreated(action=action):
+            return f"at {action.type} {one_line(action.subject)}"
+        case ev.DelegationStarted(reviewer=reviewer):
+            return f"at the review by {reviewer}"
     return "at the start"
 
 

@@ -1,11 +1,12 @@
 """Reading the event log."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 
-from mutirao.core.events import KINDS, Event, Record
+from mutirao.core.events import KINDS, Event, Record, Replied, ToolCalled, ToolResult
 from mutirao.store.prepared import Prepared
 from mutirao.store.tables import events, from_json, runs
 from mutirao.store.transaction import Transaction
@@ -22,6 +23,25 @@ def _event(row: sa.Row[*tuple[Any, ...]]) -> Any:
 
 def of_run(tx: Transaction, run_id: str) -> list[Event]:
     return [_event(row) for row in tx.query(_OF_RUN, {"run": run_id})]
+
+
+@cache
+def _unsettled() -> Prepared:
+    def seqs(kind: type[Event], *more: sa.ColumnElement[bool]) -> sa.Select[int]:
+        return sa.select(events.c.seq).where(own, events.c.type == kind.type, *more).correlate(None).limit(1)
+
+    own = events.c.run_id == sa.bindparam("run")
+    unknown = seqs(ToolResult, events.c.payload.like('%"outcome_unknown":true%')).order_by(events.c.seq)
+    end = sa.func.coalesce(unknown.scalar_subquery(), sa.cast(2**62, sa.BigInteger))
+    reply = seqs(Replied, events.c.seq < end).order_by(events.c.seq.desc()).scalar_subquery()
+    kinds = sa.or_(*(events.c.type == kind.type for kind in (Replied, ToolCalled, ToolResult)))
+    wanted = sa.select(events.c.type, events.c.payload).where(own, kinds, events.c.seq >= reply)
+    return Prepared(wanted.order_by(events.c.seq))
+
+
+def unsettled_exchanges(tx: Transaction, run_id: str) -> list[Event]:
+    """A run's replies, calls and results, from its last reply on, or from the first that led to an unknown outcome."""
+    return [_event(row) for row in tx.query(_unsettled(), {"run": run_id})]
 
 
 def of_task(tx: Transaction, task_id: str, kind: type[E]) -> list[E]:
