@@ -44,12 +44,14 @@ class Loop:
 
 def find_loop(attempts: Sequence[Attempt]) -> Loop | None:
     """The cycle that the latest calls repeat. One call that succeeds again and again is only polling."""
+    if not attempts or attempts[-1] not in attempts[-_LONGEST_CYCLE - 1 : -1]:
+        return None
     for length in range(1, _LONGEST_CYCLE + 1):
         cycle = attempts[-length:]
         if len(set(cycle)) == 1 and cycle[0].ok:
             continue
         repeats = 1
-        while repeats < BLOCK_AFTER and cycle and attempts[-length * (repeats + 1) : -length * repeats] == cycle:
+        while repeats < BLOCK_AFTER and attempts[-length * (repeats + 1) : -length * repeats] == cycle:
             repeats += 1
         if repeats >= HINT_AFTER:
             return Loop(tuple(one_line(attempt.call.gist, 80) for attempt in cycle), repeats)
