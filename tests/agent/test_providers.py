@@ -592,6 +592,18 @@ def test_each_error_gets_its_kind_after_one_request_and_hides_the_key(wire, mode
     assert "_API_KEY]" in faults["key"].message
 
 
+def test_an_overflow_is_known_in_anthropics_other_words_even_behind_openrouter(model, talk):
+    words = "input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000"
+    direct = {"type": "error", "error": {"type": "invalid_request_error", "message": words}}
+    relayed = {"error": {"code": 400, "message": "Provider returned error", "metadata": {"raw": json.dumps(direct)}}}
+    for wire, body in ((Anthropic, direct), (OpenRouter, relayed)):
+        model.respond = lambda request, body=body: error(400, body)
+
+        fault = talk(wire.name).fault()
+
+        assert fault.kind == "overflow" and words in fault.message
+
+
 @every_provider
 def test_a_server_that_refuses_connections_is_unreachable(wire, talk):
     with socket.socket() as unheard:

@@ -58,7 +58,7 @@ def test_no_rule_makes_up_for_too_low_a_role(kind, roles):
     decisions = {role: judge(Action(kind, "x"), role=role, **lenient) for role in (None, *get_args(Role))}
 
     assert [role for role, decision in decisions.items() if decision.verdict != "deny"] == roles
-    assert decisions["viewer"] == Decision("deny", f"{kind} needs the {roles[0]} role")
+    assert decisions["viewer"] == Decision("deny", f"{kind} needs the {roles[0]} role", lacks_role=True)
 
 
 @pytest.mark.parametrize(

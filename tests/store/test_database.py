@@ -140,6 +140,27 @@ def test_a_stale_owner_cannot_write(mutirao, model):
     assert [event.text for event in peek.events(mutirao, ev.Told)] == ["Still mine."]
 
 
+def test_a_woken_run_keeps_its_journal_only_if_that_has_missed_nothing(mutirao, model):
+    model.script(sh("tee"))
+    mutirao.run(permissions={"ask": ["Terminal(tee)"]}, expect=3)
+    with peek.app_of(mutirao) as app:
+        with app.db.read() as tx:
+            (row,) = tx.select(RunRow, tables.runs.c.role == "developer")
+
+        def write_elsewhere():
+            runs.Run(app.db, row).record(ev.ProjectConfigured(("elsewhere",)))
+
+        first = runs.Run(app.db, row)
+        first.record(ev.ProjectConfigured(("own",)))
+        write_elsewhere()
+        second = runs.Run(app.db, row, before=first)
+        assert second.journal is first.journal and len(second.journal.all(ev.ProjectConfigured)) == 2
+
+        write_elsewhere()
+        second.record(ev.ProjectConfigured(("own",)))
+        assert len(runs.Run(app.db, row, before=second).journal.all(ev.ProjectConfigured)) == 4
+
+
 @pytest.mark.database("sqlite")
 def test_a_full_disk_stops_the_engine_with_the_cause_and_the_work_goes_on_afterwards(mutirao, model):
     model.script(write("greeting.txt", "hello, world\n" * 100_000))

@@ -31,15 +31,12 @@ _STANDING = Prepared(
 
 
 class Denied(Failed):
-    def __init__(self, action: Action, reason: str, record: Sequence[tuple[Source, ev.Event]] = ()) -> None:
+    def __init__(
+        self, action: Action, reason: str, record: Sequence[tuple[Source, ev.Event]] = (), *, lacks_role: bool = False
+    ) -> None:
         self.reason, self.record = reason, record  # `record` is what a rollback would lose
-        super().__init__(
-            "policy",
-            f"{action.type} `{one_line(action.subject)}` was denied: {reason}.",
-            "Ask someone who has that role."
-            if reason.endswith(" role")
-            else "Change the rule or your mind, then try again.",
-        )
+        advice = "Ask someone who has that role." if lacks_role else "Change the rule or your mind, then try again."
+        super().__init__("policy", f"{action.type} `{one_line(action.subject)}` was denied: {reason}.", advice)
 
 
 def authorize(run: Run, key: str, action: Action, *starting: ev.Event) -> str:
@@ -67,7 +64,7 @@ def authorize(run: Run, key: str, action: Action, *starting: ev.Event) -> str:
     if decision.verdict == "ask":
         raise Suspended
     if decision.verdict == "deny":
-        raise Denied(action, decision.rule)
+        raise Denied(action, decision.rule, lacks_role=decision.lacks_role)
     return action_id
 
 
@@ -96,7 +93,7 @@ def perform_by_hand(tx: Transaction, source: Source, folder: ProjectFolder, acti
     judged = _judge(tx, source, folder, action, source.actor, by_agent=False)
     action_id, decision = _propose(tx, source, STEP + action.type, action, judged, source.actor)
     if decision.verdict == "deny":
-        raise Denied(action, decision.rule, record=tx.emitted[-2:])
+        raise Denied(action, decision.rule, record=tx.emitted[-2:], lacks_role=decision.lacks_role)
     tx.emit(source, ev.ActionExecuted(action_id, ok=True))
 
 

@@ -80,7 +80,7 @@ def _tokens(entries: list[Entry]) -> int:
 
 def _handle(agent: Agent, fault: ModelFault) -> None:
     run, journal = agent.run, agent.journal
-    reason = f"{agent.model.name}: {fault.message}"
+    reason = f"{agent.model.name}: {fault.message}" + f" (from {run.db.node})" * run.db.storage.is_shared
     resume = f"`mutirao resume {run.row.handle}`"
     if fault.kind == "overflow":
         if journal.overflowed or not journal.history:

@@ -29,7 +29,10 @@ from mutirao.store.home import Home
 
 _ASSUMED_WINDOW = 128_000
 _PROVENANCE = ("id", "signature", "provider_name", "provider_details")
-_OVERFLOW = re.compile(r"context.{0,20}(length|window|size)|prompt is too long|too many (input )?tokens", re.IGNORECASE)
+_OVERFLOW = re.compile(
+    r"context.{0,20}(length|window|size|limit)|prompt is too long|maximum prompt length|too many (input )?tokens",
+    re.IGNORECASE,
+)
 _UNKNOWN_NAME = re.compile(r"not a valid model", re.IGNORECASE)  # OpenRouter says so with a 400
 # Gemini's words for a reply that the model botched. That is the model's fault, and it is billed.
 _BOTCHED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
@@ -269,7 +272,8 @@ def _fit_to_log(message: str) -> str:
 def _fault(error: errors.AgentRunError) -> ModelFault:
     status, body = getattr(error, "status_code", None), getattr(error, "body", None)
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
-        body = inner
+        detail = body.get("metadata")  # where OpenRouter puts the words of the provider behind it
+        body = f"{inner}: {detail['raw']}" if isinstance(detail, dict) and detail.get("raw") else inner
     message = _fit_to_log(f"HTTP {status}: {body or 'no detail'}" if status else str(body or error))
 
     retry_after = getattr(error, "retry_after", None)

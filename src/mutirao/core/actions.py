@@ -71,3 +71,4 @@ class Decision:
     verdict: Verdict
     rule: str
     always: tuple[str, ...] = ()  # the patterns that "always allow" would store, where that would help
+    lacks_role: bool = False

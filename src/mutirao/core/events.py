@@ -220,6 +220,7 @@ class ActionExecuted(Event, name="proposed_action.executed"):
 
 class AgentError(Failing, name="agent.error"):
     retry_in: float | None = None
+    interrupted: bool = False
 
 
 class TurnResumed(Event, name="agent.turn_resumed"):

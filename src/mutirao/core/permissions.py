@@ -5,12 +5,12 @@ import re
 import shlex
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, Self, get_args
+from typing import Self, get_args
 
 from mutirao.core.actions import ActionType, Verdict
 from mutirao.core.errors import UsageError
 from mutirao.core.shell import Command, program
-from mutirao.core.text import storable
+from mutirao.core.text import storable, without_repeats
 
 MAX_BYTES = 1_000_000
 _NAMES: dict[str, ActionType] = {kind.title().replace("_", ""): kind for kind in get_args(ActionType)}
@@ -105,7 +105,7 @@ class Permissions:
         try:
             if len(data) > MAX_BYTES:
                 raise ValueError("it is over 1 MB")
-            lists = json.loads(data, object_pairs_hook=_without_repeats)
+            lists = json.loads(data, object_pairs_hook=without_repeats)
             if not isinstance(lists, dict):
                 raise ValueError('it must be an object like {"allow": [], "ask": [], "deny": []}')
             for key, patterns in lists.items():
@@ -123,9 +123,3 @@ class Permissions:
     def to_json(self) -> str:
         lists = {verdict: list(map(str, getattr(self, verdict))) for verdict in get_args(Verdict)}
         return json.dumps(lists, indent=2, ensure_ascii=False) + "\n"
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("a key appears twice, so one of its lists would be ignored")
-    return dict(pairs)

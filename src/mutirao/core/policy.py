@@ -88,7 +88,11 @@ def _parts(action: Action) -> Script:
 
 def _minimum_role(action: Action, script: Script, context: Context) -> Decision | None:
     minimum = MINIMUM_ROLE[action.type]
-    return None if has_role(context.role, minimum) else Decision("deny", f"{action.type} needs the {minimum} role")
+    return (
+        None
+        if has_role(context.role, minimum)
+        else Decision("deny", f"{action.type} needs the {minimum} role", lacks_role=True)
+    )
 
 
 def _default(action: Action, script: Script, context: Context) -> Decision | None:

@@ -30,7 +30,7 @@ def read_call(call_id: str, name: str, raw: object, provenance: Provenance) -> C
             arguments = json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
         if not isinstance(arguments, dict):
             raise ValueError("they must be an object")
-        arguments = _clean(arguments)
+        arguments = clean(arguments)
     except (ValueError, RecursionError) as error:
         arguments, fault = (
             {},
@@ -39,7 +39,7 @@ def read_call(call_id: str, name: str, raw: object, provenance: Provenance) -> C
     return Call(call_id, name, arguments, fault, provenance)
 
 
-def _clean(value: Any, depth: int = 0) -> Any:
+def clean(value: Any, depth: int = 0) -> Any:
     """A JSON value as the log can hold it."""
     if depth > _MAX_DEPTH:
         raise ValueError("they are nested too deeply")
@@ -47,9 +47,9 @@ def _clean(value: Any, depth: int = 0) -> Any:
         case str():
             return storable(value)
         case list():
-            return [_clean(item, depth + 1) for item in value]
+            return [clean(item, depth + 1) for item in value]
         case dict():
-            return {storable(key): _clean(item, depth + 1) for key, item in value.items()}
+            return {storable(key): clean(item, depth + 1) for key, item in value.items()}
         case float() if not math.isfinite(value):
             raise ValueError(f"{value} is not a JSON number")
     return value
@@ -59,7 +59,7 @@ def repair(
     parts: Sequence[Part], *, cut_off: bool, offered: Collection[str], used_ids: Collection[str]
 ) -> tuple[Part, ...]:
     mended = [part if isinstance(part, Call) else replace(part, text=storable(part.text)) for part in parts]
-    mended = [replace(part, provenance=_clean(part.provenance)) for part in mended]
+    mended = [replace(part, provenance=clean(part.provenance)) for part in mended]
     if cut_off and mended and isinstance(last := mended[-1], Call):
         mended[-1] = replace(last, arguments={}, fault=CUT_OFF)
     if not any(isinstance(part, Call) for part in mended):

@@ -81,3 +81,13 @@ def fence_after(line: str, fence: str) -> str:
     if not (found := _FENCE.match(line)):
         return fence
     return found[1] if not fence else "" if found[1].startswith(fence) else fence
+
+
+def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """For reading JSON, where a key's second value would silently replace its first."""
+    found: dict[str, object] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"{one_line(key)!r} appears twice")
+        found[key] = value
+    return found

@@ -108,7 +108,8 @@ class Engine(ABC):
         if quiet:
             with self.db.write() as tx:
                 for row in quiet:
-                    runs.touch(tx, row)
+                    if tx.get(RunRow, row.id).generation == row.generation:
+                        tx.update(row, active_at=now)
         for row in rows:
             if row.id not in self.live and not self.team.may_keep(row):
                 await self.team.evict(row.id)

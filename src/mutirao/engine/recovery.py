@@ -16,7 +16,6 @@ from mutirao.team.driving import keep_work
 from mutirao.team.team import Team, trees_of
 
 GATE_WINDOW_SECONDS = 2 * 3600
-_INTERRUPTED = "The engine stopped in the middle of this work."
 
 
 def awaits_resume(tx: Transaction, run: RunRow) -> bool:
@@ -24,7 +23,7 @@ def awaits_resume(tx: Transaction, run: RunRow) -> bool:
     if run.waiting_for != "resume":
         return False
     latest = log.last_of_run(tx, run.id, ev.AgentError, ev.TurnResumed, ev.RunWoken)
-    return isinstance(latest, ev.AgentError) and latest.reason == _INTERRUPTED
+    return isinstance(latest, ev.AgentError) and latest.interrupted
 
 
 async def clear_trees(team: Team, row: RunRow) -> bool:
@@ -61,7 +60,10 @@ async def recover(team: Team, row: RunRow) -> None:
                 refusal = ""
 
             advice = "Resume it when you are ready." if refusal else "It resumes by itself."
-            tx.emit(run.source, ev.AgentError("infra", _INTERRUPTED, advice))
+            tx.emit(
+                run.source,
+                ev.AgentError("infra", "The engine stopped in the middle of this work.", advice, interrupted=True),
+            )
             reason = f"The engine stopped in the middle of this work, and {refusal}."
             if not refusal:
                 tx.update(counted, auto_resumes=counted.auto_resumes + 1)

@@ -16,6 +16,7 @@ from mutirao.outlets.follower import Entry
 from mutirao.outlets.quoting import opening_words, quoted
 from mutirao.service.status import command_for
 from mutirao.store import budgets
+from mutirao.store.budgets import pausing
 from mutirao.store.rows import Approval, Budget, Handoff, Project, RunRow, Task
 from mutirao.store.tables import tasks
 from mutirao.store.transaction import Transaction
@@ -75,7 +76,7 @@ def _decision(tx: Transaction, approval: Approval) -> Notice | None:
     if approval.state != "pending":
         return None
     run, action = tx.get(RunRow, approval.run_id), approval.action
-    command = command_for(run.handle, None, "", approval)
+    command = command_for(run.handle, None, None, approval)
     if action is None:
         wish = f"asks: {quoted(approval.reason)}"
     elif action.type in flow.DECISIONS:
@@ -99,7 +100,7 @@ def _holdup(tx: Transaction, run: RunRow) -> Notice | None:
     if run.waiting_for not in _HOLDUPS or (run.task_id and tx.get(Task, run.task_id).failure):
         return None
     # A lead's handle holds an @, which a chat service would read as a mention.
-    command = command_for(run.handle, run.waiting_for, run.waiting_note, None)
+    command = command_for(run.handle, run.waiting_for, pausing(tx, run), None)
     command = f"mutirao chat {run.session_id}" if "@" in command else command
     if run.failure:
         return _blocked(_run_name(tx, run), run.failure, _page(run), command)

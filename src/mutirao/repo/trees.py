@@ -82,6 +82,9 @@ class Tree:
         file = self.folder / "setup.json"
         return Setup(**json.loads(file.read_bytes())) if file.exists() else Setup()
 
+    def note_setup(self, setup: Setup) -> None:
+        (self.folder / "setup.json").write_text(json.dumps(vars(setup)))
+
     @property
     def _excluded(self) -> list[str]:
         return [*NEVER_COMMITTED, *self.setup.products]
@@ -144,7 +147,7 @@ class Tree:
         await self._git()("read-tree", "--reset", "-u", EMPTY_TREE)
         await folders.remove(self.workspace / ".git", self.folder / "tmp", self.folder / "run", self.folder / "index")
         setup = Setup(commit=commit, hosts=sorted({*self.setup.hosts, *hosts}), products=products, read=read)
-        (self.folder / "setup.json").write_text(json.dumps(vars(setup)))
+        self.note_setup(setup)
 
     async def ignored_among(self, written: Sequence[str]) -> tuple[str, ...]:
         """Those of the files that a snapshot leaves out, other than caches. No sandbox may be running."""

@@ -1,7 +1,6 @@
 """The server's side: trees and sandboxes that are really on a runner."""
 
 import asyncio
-import json
 import secrets
 import shutil
 import socket
@@ -40,7 +39,7 @@ class RemoteTree(Tree):
             raise TreeMissing
         self.folder.mkdir(parents=True, exist_ok=True)
         if dependencies:
-            (self.folder / "setup.json").write_text(json.dumps(vars(dependencies.setup)))
+            self.note_setup(dependencies.setup)
         self.workspace.mkdir(exist_ok=True)
 
     async def become(self, other: Tree) -> None:
@@ -49,7 +48,7 @@ class RemoteTree(Tree):
 
     async def reduce_to_dependencies(self, commit: str, hosts: list[str]) -> None:
         setup = await _link(self.folder).call(Bench.reduce, name_of(self.folder), commit, hosts)
-        (self.folder / "setup.json").write_text(json.dumps(vars(setup)))
+        self.note_setup(setup)
 
     async def ignored_among(self, written: Sequence[str]) -> tuple[str, ...]:
         return await _link(self.folder).call(Bench.ignored_among, name_of(self.folder), list(written))

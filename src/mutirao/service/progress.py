@@ -65,7 +65,7 @@ def _view(tx: Transaction, project: Project, idea: Idea, live: bool) -> IdeaView
     for row in ideas.runs_of(tx, idea):
         if row.waiting_for not in ("message", "colleague"):
             approval = runs.pending_approval(tx, row.id)
-            command = status.command_for(row.handle, row.waiting_for, row.waiting_note, approval)
+            command = status.command_for(row.handle, row.waiting_for, budgets.pausing(tx, row), approval)
             if row.waiting_for == "container":  # the person is rarely inside a repository that is new
                 command += f" --repo {quote(project.source)}"
             leads.append(LeadView(row=row, run=status.run_view(tx, row, live), approval=approval, next_command=command))

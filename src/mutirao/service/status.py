@@ -12,6 +12,7 @@ from mutirao.core.states import FINISHED, WORKING
 from mutirao.core.text import listing, one_line
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import containers, dependencies, log, messages, runs
+from mutirao.store.budgets import Limit, pausing
 from mutirao.store.rows import Approval, Base, Budget, Container, Message, Project, RunRow, Task
 from mutirao.store.tables import approvals, budgets, tasks
 from mutirao.store.tables import projects as project_table
@@ -85,7 +86,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
                 approval=approval,
                 engine_is_live=live,
                 needs=tuple(needs.get(task.id, ())),
-                next_command=_next_command(task, waiting_for, approval),
+                next_command=_next_command(tx, task, waiting_for, approval),
                 runs=tuple(run_view(tx, row, live) for row in _shown_runs(tx, task)) if task.id in detailed else (),
                 messages=tuple(messages.queued(tx, task.id)) if task.id in detailed else (),
             )
@@ -107,23 +108,24 @@ def _holdup(tx: Transaction, project: Project, task: Task) -> tuple[str | None, 
     return None, "", None
 
 
-def _next_command(task: Task, waiting_for: str | None, approval: Approval | None) -> str | None:
+def _next_command(tx: Transaction, task: Task, waiting_for: str | None, approval: Approval | None) -> str | None:
     if task.state == "awaiting_user":
         return f"mutirao merge {task.id}"
     if task.state in FINISHED or waiting_for in ("dependency", "plan"):
         return None
     if task.kind != "code" and task.state == "in_progress" and not waiting_for:
         return f"mutirao chat {task.developer}@{task.session_id}"
-    return command_for(task.id, "resume" if task.state == "blocked" else waiting_for, task.waiting_note, approval)
+    limit = pausing(tx, tx.get(RunRow, task.run_id)) if waiting_for == "budget" and task.run_id else None
+    return command_for(task.id, "resume" if task.state == "blocked" else waiting_for, limit, approval)
 
 
-def command_for(handle: str, waiting_for: str | None, note: str, approval: Approval | None) -> str:
+def command_for(handle: str, waiting_for: str | None, limit: Limit | None, approval: Approval | None) -> str:
     if waiting_for in ("stop", "resume", "provider"):
         return f"mutirao resume {handle}"
     if approval:
         return f"mutirao approve {approval.id}" if approval.action else f"mutirao answer {approval.id} TEXT"
     if waiting_for == "budget":
-        return note.split("`")[1]
+        return limit.command if limit else f"mutirao resume {handle}"
     commands = {
         "container": "mutirao container start",
         "developer": "mutirao resume dev-1",

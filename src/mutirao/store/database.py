@@ -4,7 +4,7 @@ import os
 import re
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -31,6 +31,7 @@ class Database:
         self.on_events: Callable[[], object] = lambda: None
         self.storage = _storage(home, self.node)
         self.engine = self.storage.engine
+        self._idle: list[sa.Connection] = []
         if not (moving or self.storage.is_shared) and home.mark.exists():
             if home.database.exists():
                 raise UsageError(f"`mutirao db move` did not finish. Run it again or, to stay, remove {home.mark}.")
@@ -79,32 +80,46 @@ class Database:
         return self.storage.count_engines() > 0
 
     def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                _end(self._idle.pop())
         self.engine.dispose()
 
     @contextmanager
     def _begin(self, statement: str) -> Iterator[sa.Connection]:
         driver = self.engine.dialect.loaded_dbapi
         try:
-            with self.engine.connect() as connection:
-                try:
-                    connection.connection.cursor().execute(statement)
-                    yield connection
-                except (sa.exc.DBAPIError, driver.Error) as error:
-                    if isinstance(self.storage.explain(getattr(error, "orig", error)), Outage):
-                        connection.invalidate()
-                        self.engine.dispose()  # the idle connections have most likely ended too
-                    raise
+            with self._connection() as connection:
+                connection.connection.cursor().execute(statement)
+                yield connection
         except (sa.exc.DBAPIError, driver.Error) as error:
             cause = getattr(error, "orig", error)
             if isinstance(cause, driver.IntegrityError):
                 raise  # a bug, and not the database's doing
-            raise self.storage.explain(cause) from error
+            if isinstance(fault := self.storage.explain(cause), Outage):
+                self.close()  # the idle connections have most likely ended too
+            raise fault from error
+
+    @contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        """Going to the pool and back for each transaction would be a tenth of a step."""
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self.engine.connect()
+        try:
+            yield connection
+        except BaseException:
+            _end(connection)
+            raise
+        self._idle.append(connection)
 
     def check_revision(self) -> str | None:
         revision: str | None = None
         with self._begin(self.storage.begin_read) as connection:
             if sa.inspect(connection).has_table("alembic_version"):
                 revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+            connection.commit()
         if revision and revision > SCHEMA_REVISION:
             raise MutiraoError(f"{self.storage.name} was written by a newer Mutirão. Upgrade to open it.")
         return revision
@@ -138,6 +153,15 @@ class Database:
             if not pairing.is_paired(tx):
                 pairing.pair(tx, self.home)
             pairing.check(tx, self.home)
+
+
+def _end(connection: sa.Connection) -> None:
+    """Roll back whatever it has begun. One that cannot do that has been lost, and must not go back to the pool."""
+    try:
+        connection.connection.rollback()
+    except (connection.dialect.loaded_dbapi.Error, sa.exc.SQLAlchemyError):
+        connection.invalidate()
+    connection.close()
 
 
 def _storage(home: Home, node: str) -> Storage:

@@ -12,17 +12,23 @@ from mutirao.store.tables import events, from_json, runs
 from mutirao.store.transaction import Transaction
 
 E = TypeVar("E", bound=Event)
-_OF_RUN = Prepared(
-    sa.select(events.c.type, events.c.payload).where(events.c.run_id == sa.bindparam("run")).order_by(events.c.seq)
+_OF_RUN = events.c.run_id == sa.bindparam("run")
+_AFTER = Prepared(
+    sa.select(events.c.type, events.c.payload).where(_OF_RUN, events.c.seq > sa.bindparam("seq")).order_by(events.c.seq)
 )
+_UP_TO = Prepared(sa.select(sa.func.count()).where(_OF_RUN, events.c.seq <= sa.bindparam("seq")))
 
 
 def _event(row: sa.Row[*tuple[Any, ...]]) -> Any:
     return from_json(KINDS[row.type], row.payload)
 
 
-def of_run(tx: Transaction, run_id: str) -> list[Event]:
-    return [_event(row) for row in tx.query(_OF_RUN, {"run": run_id})]
+def of_run(tx: Transaction, run_id: str, after: int = 0) -> list[Event]:
+    return [_event(row) for row in tx.query(_AFTER, {"run": run_id, "seq": after})]
+
+
+def length_of_run(tx: Transaction, run_id: str, up_to: int) -> int:
+    return int(tx.query(_UP_TO, {"run": run_id, "seq": up_to})[0][0])
 
 
 @cache

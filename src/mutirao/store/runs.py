@@ -20,11 +20,8 @@ from mutirao.store.transaction import Source, Transaction
 
 # A literal, because SQLite uses a partial index only where it can see the value.
 IS_PENDING = approvals.c.state == sa.literal_column("'pending'")
-_FENCE = Prepared(
-    sa.update(runs)
-    .where(runs.c.id == sa.bindparam("run"), runs.c.generation == sa.bindparam("owner"))
-    .values(active_at=sa.bindparam("now"))
-)
+_OWNERSHIP = Prepared(sa.select(runs.c.generation, runs.c.active_at).where(runs.c.id == sa.bindparam("run")))
+_ACTIVITY_SECONDS = 0.5  # noting it more often would add a page to every commit
 _PENDING_OF = Prepared(sa.select(approvals).where(approvals.c.run_id == sa.bindparam("run"), IS_PENDING))
 _SHOW = Prepared(
     sa.update(tasks)
@@ -44,7 +41,10 @@ class Suspended(Exception):
 class Run:
     """A run that this process owns. Its journal is read once, and then follows its writes."""
 
-    def __init__(self, db: Database, row: RunRow, *, attended_by: str | None = None) -> None:
+    def __init__(
+        self, db: Database, row: RunRow, *, attended_by: str | None = None, before: "Run | None" = None
+    ) -> None:
+        """`before` is this run as it was up to a wait. Its journal is taken over, unless it has missed an event."""
         self.db, self.row, self.id = db, row, row.id
         self.attended_by = attended_by  # a person who started this run by hand and is its only approver
         self.source = Source.of(row, attended_by)
@@ -52,17 +52,28 @@ class Run:
         with db.read() as tx:
             self.project = tx.get(Project, row.project_id)
             self.session = tx.get(Session, row.session_id)
-            self.journal = Journal(log.of_run(tx, row.id))
+            if before and log.length_of_run(tx, row.id, before._seq) != before._length:
+                before = None
+            self.journal: Journal = before.journal if before else Journal([])
+            self._length: int = before._length if before else 0
+            self._follow(log.of_run(tx, row.id, before._seq if before else 0), self.project.last_seq)
+
+    def _follow(self, events: list[ev.Event], seq: int) -> None:
+        self._length, self._seq = self._length + len(events), seq
+        for event in events:
+            self.journal.apply(event)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         with self.db.write(self.row.project_id) as tx:
-            if not touch(tx, self.row):
+            ((generation, active_at),) = tx.query(_OWNERSHIP, {"run": self.id})
+            if generation != self.row.generation:
                 raise Fenced
+            if time.time() - active_at > _ACTIVITY_SECONDS:
+                tx.update(self.row, active_at=time.time())
             yield tx
-        for source, event in tx.emitted:
-            if source.run_id == self.id:
-                self.journal.apply(event)
+        if tx.emitted:
+            self._follow([event for source, event in tx.emitted if source.run_id == self.id], tx.last_seq)
 
     def record(self, *events: ev.Event) -> None:
         with self.transaction() as tx:
@@ -78,11 +89,6 @@ class Run:
     def task(self, tx: Transaction) -> Task:
         assert self.row.task_id
         return tx.get(Task, self.row.task_id)
-
-
-def touch(tx: Transaction, run: RunRow) -> bool:
-    """Note its activity, and return whether it is still in that generation."""
-    return bool(tx.change(_FENCE, {"run": run.id, "owner": run.generation, "now": time.time()}))
 
 
 def move(

@@ -45,6 +45,7 @@ class Transaction:
         self.execute, self._dialect = connection.execute, connection.dialect
         self.driver: Any = connection.connection.driver_connection
         self.emitted: list[tuple[Source, Event]] = []
+        self.last_seq = 0  # of the events of one project, once they are appended
         self.readied: dict[str, RunRow] = {}  # the runs that it leaves ready, by id
         self.dispossessed: set[str] = set()  # the nodes from which it takes a run
         self.wakes = False  # other work may now be able to start
@@ -119,7 +120,8 @@ class Transaction:
         now = time.time()
         for project in sorted({source.project_id for source, _ in self.emitted}):
             batch = [(source, event) for source, event in self.emitted if source.project_id == project]
-            before = self.query(_RESERVE_SEQ, {"project": project, "count": len(batch)})[0].last_seq - len(batch)
+            ((self.last_seq,),) = self.query(_RESERVE_SEQ, {"project": project, "count": len(batch)})
+            before = self.last_seq - len(batch)
             for start in range(0, len(batch), _EVENTS_AT_ONCE):
                 values: dict[str, Any] = {}
                 for number, (source, event) in enumerate(part := batch[start : start + _EVENTS_AT_ONCE]):

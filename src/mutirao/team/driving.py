@@ -29,7 +29,7 @@ _WORK: dict[str, Callable[[Team, Run], Awaitable[None]]] = {
 
 async def drive(team: Team, row: RunRow) -> None:
     """Advance a run until it ends, waits or fails."""
-    run = Run(team.db, row)
+    run = Run(team.db, row, before=team.last_seen(row.id))
     with suppress(Suspended, Fenced):
         if failure := await _attempt(team, run):
             await team.release(run.id)

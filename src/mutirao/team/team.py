@@ -87,6 +87,9 @@ class Team:
             await (workspace.discard() if ended and workspace.checkout.throwaway else workspace.close())
             self._workspaces.pop(run_id, None)
 
+    def last_seen(self, run_id: str) -> Run | None:
+        return self._workspaces[run_id].run if run_id in self._lingering and run_id in self._workspaces else None
+
     def may_keep(self, run: RunRow) -> bool:
         """Its sandbox, which it is likely to want again soon, and here."""
         return run.may_linger and run.node == self.db.node

@@ -4,13 +4,13 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from mutirao.core import names
 from mutirao.core.errors import UsageError
-from mutirao.core.text import one_line, storable
+from mutirao.core.text import one_line, storable, without_repeats
 from mutirao.store.rows import Project
 
 _ROLES = (names.DEVELOPER, *names.REVIEWERS, *names.LEADS, names.WORKFLOWS)
@@ -107,7 +107,7 @@ def _names(entry: str, project: Project) -> bool:
 
 def read(file: Path) -> dict[str, Server]:
     try:
-        content = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
+        content = json.loads(file.read_bytes(), object_pairs_hook=without_repeats)
         entries = content.get("mcpServers") if isinstance(content, dict) else None
         if not isinstance(entries, dict):
             raise ValueError('it must be an object like {"mcpServers": {"NAME": {"command": "..."}}}')
@@ -132,12 +132,3 @@ def _server(name: str, entry: object) -> Server:
             keys = (field.alias or key for key, field in Server.model_fields.items())
             problem = f"there is no such key; the keys are {', '.join(keys)}"
         raise ValueError(f"{'.'.join(map(str, (name, *first['loc'])))}: {problem}") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"{one_line(key)!r} appears twice")
-        found[key] = value
-    return found

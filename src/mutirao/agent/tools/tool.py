@@ -14,7 +14,8 @@ from mutirao.actions.workspace import Workspace
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
 from mutirao.core.conversation import Call
-from mutirao.core.text import clip, storable
+from mutirao.core.repair import clean
+from mutirao.core.text import clip
 
 
 class ToolError(Exception):
@@ -104,22 +105,13 @@ def parse(call: Call, offered: Mapping[str, type[Tool]], others: Iterable[str] =
             arguments[key] = [text] if text.strip() else []
             with suppress(ValueError, RecursionError):
                 if isinstance(decoded := json.loads(text, strict=False), list):
-                    arguments[key] = _storable(decoded)
+                    arguments[key] = clean(decoded)  # its escapes were still harmless when the reply was cleaned
     try:
         return tool.model_validate(arguments)
     except ValidationError as error:
         problems = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:6])
         received = clip(json.dumps(call.arguments, ensure_ascii=False), 300)
         raise ToolError(f"{call.name} did not run: {problems}.\nIt received: {received}\n{_expected(tool)}") from None
-
-
-def _storable(value: Any) -> Any:
-    """Escapes in a list that came as text were still harmless when the reply was cleaned."""
-    if isinstance(value, list):
-        return list(map(_storable, value))
-    if isinstance(value, dict):
-        return {storable(key): _storable(item) for key, item in value.items()}
-    return storable(value) if isinstance(value, str) else value
 
 
 def _expected(tool: type[Tool]) -> str:
