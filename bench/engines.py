@@ -4,13 +4,12 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from bench.peers import DBOS, LANGGRAPH, OPENHANDS, PROGRAMS, quiet
-from bench.rig import SCRATCH, table
+from bench.rig import SCRATCH, postgres, table
 
 ROUNDS, AGENTS, STEPS_EACH = 3, 50, 20
 _MANY = f"{AGENTS}x{STEPS_EACH}"
@@ -59,12 +58,7 @@ def on_sqlite():
 
 
 def on_postgres():
-    from support.postgres import PROGRAMS as given
-    from support.postgres import Postgres
-
-    programs = given or max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
-    assert programs, "set POSTGRES to the folder that holds initdb"
-    with closing(Postgres(programs, parent="/var/tmp")) as server:  # /tmp may be memory
+    with postgres() as server:
         times, best = _compare([LANGGRAPH, DBOS], ["1x50", _MANY], server.create)
     table(
         (f"On PostgreSQL, medians of {ROUNDS}", "ms a step, 50 steps", "ratio", f"steps/s, {AGENTS} agents", "ratio"),

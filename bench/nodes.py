@@ -1,9 +1,11 @@
 """Several nodes on PostgreSQL, with default settings: takeover, an approval across nodes, and adding workers."""
 
+import re
 import signal
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import median, quantiles
 
 from support import peek
@@ -11,10 +13,9 @@ from support.backlogs import arguments
 from support.harness import wait_until
 from support.model import sh
 from support.nodes import node_of
-from support.postgres import PROGRAMS, Postgres
 from support.web import Client
 
-from bench.rig import rig, table
+from bench.rig import cpu_seconds, postgres, rig, table
 from mutirao.service import decisions
 
 TAKEOVERS, APPROVALS = 3, 100
@@ -78,7 +79,7 @@ def _approvals(server):
     return [(start - at) * 1000 for start, at in zip(started, sent, strict=True)]
 
 
-def _replies_a_second(server, workers):
+def _load(server, workers):
     """There are always more agents than the workers can take. Each runs a shell command between two replies."""
 
     def respond(request):
@@ -87,26 +88,31 @@ def _replies_a_second(server, workers):
 
     with _cluster(server) as (bench, join):
         bench.model.respond, agents = respond, CONCURRENCY * 4
-        for number in range(workers):
-            join(str(number), "worker", "--concurrency", CONCURRENCY)
+        first, *_ = [join(str(number), "worker", "--concurrency", CONCURRENCY) for number in range(workers)]
         text = "".join(f"- part{number}\n" for number in range(agents))
         with bench.cold(*arguments(bench.mutirao, text, "--parallel", agents)):
             wait_until(lambda: sum(request.step == 2 for request in bench.model.requests) >= workers * CONCURRENCY, 120)
-            start = time.perf_counter()
+            start, cpu = time.perf_counter(), cpu_seconds(first.pid)
             time.sleep(WINDOW)
             within = [request for request in bench.model.requests if start <= request.at < start + WINDOW]
-            return len({request.brief for request in within}), len(within) / WINDOW
+            cpu = (cpu_seconds(first.pid) - cpu) / sum(node_of(request) == "0" for request in within)
+            memory = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{first.pid}/status").read_text())[1]) / 1024
+            own = f"SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE '%:{first.pid}:%'"
+            return {
+                "agents": len({request.brief for request in within}),
+                "steps a second": len(within) / WINDOW,
+                "a worker's CPU a step, ms": cpu * 1000,
+                "a worker's memory, MiB": memory,
+                "a worker's connections": bench.mutirao.sql(own)[0][0],
+            }
 
 
 def measure():
-    if not PROGRAMS:
-        print("nodes: set POSTGRES to the folder that holds initdb")
-        return
-    with closing(Postgres()) as server:
+    with postgres() as server:
         numbers = (signal.SIGKILL, signal.SIGSTOP)
         takeovers = {number.name: [_takeover(server, number) for _ in range(TAKEOVERS)] for number in numbers}
         waits = _approvals(server)
-        one, three = (_replies_a_second(server, workers) for workers in (1, 3))
+        one, three = (_load(server, workers) for workers in (1, 3))
     table(
         (f"Takeover, of {TAKEOVERS}", "median, s", "slowest, s"),
         *((name, f"{median(took):.1f}", f"{max(took):.1f}") for name, took in takeovers.items()),
@@ -117,8 +123,5 @@ def measure():
     )
     table(
         (f"Concurrency {CONCURRENCY}, {LATENCY:g} s a reply", "1 worker", "3 workers", "ratio"),
-        *(
-            (name, f"{a:.1f}", f"{b:.1f}", f"{b / a:.2f}")
-            for name, a, b in zip(("agents", "steps a second"), one, three, strict=True)
-        ),
+        *((name, f"{one[name]:.1f}", f"{three[name]:.1f}", f"{three[name] / one[name]:.2f}") for name in one),
     )

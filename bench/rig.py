@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from support.harness import Mutirao, Repo, wait_until
 from support.model import ScriptedServer
+from support.postgres import PROGRAMS, Postgres
 
 SCRATCH = Path(__file__).parents[1] / ".bench"  # on the project's disk: /tmp may be memory, where a sync is free
 
@@ -62,6 +63,12 @@ def rig():
     SCRATCH.mkdir(exist_ok=True)
     with TemporaryDirectory(dir=SCRATCH) as folder, closing(ScriptedServer()) as model:
         yield Rig(Path(folder), model)
+
+
+def postgres():
+    programs = PROGRAMS or max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+    assert programs, "set POSTGRES to the folder that holds initdb"
+    return closing(Postgres(programs, parent="/var/tmp"))  # /tmp may be memory
 
 
 def cpu_seconds(pid):

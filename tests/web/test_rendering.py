@@ -120,11 +120,11 @@ def test_ordinary_markdown_is_set_as_such():
 
 
 def test_projects_of_one_name_are_told_apart():
-    sources = ("/work/a/shop", "/work/b/shop", "https://git.invalid/a/shop", "/work/a/blog")
+    sources = ("/srv/a/shop", "/srv/b/shop", "https://git.invalid/a/shop", "/srv/a/blog")
     projects = [SimpleNamespace(id=source, name=source[-4:], source=source) for source in sources]
 
     assert list(facts.project_names(projects).values()) == [
-        "shop (work/a)",
+        "shop (srv/a)",
         "shop (b)",
         "shop (git.invalid/a)",
         "blog",

@@ -64,6 +64,7 @@ class Node(Engine):
         await super()._stop(tidying)
 
     async def _leave(self) -> None:
+        self._is_leaving = True
         self._left.set()
         await self._workers.close(STOP_SECONDS)
         with suppress(Outage), self.db.write() as tx:
@@ -100,9 +101,8 @@ class Node(Engine):
         if earlier := self.live.get(run_id):  # in the lane that it has just left
             await asyncio.wait([earlier.whole])
         with self._guarded():
-            if not (self._is_leaving or self.db.draining) and (
-                whole := self._take(job_id, project_id, run_id, generation)
-            ):
+            is_taking = not (self._is_leaving or self.db.draining)
+            if is_taking and (whole := self._take(job_id, project_id, run_id, generation)):
                 await asyncio.wait([whole])
         if self._fault or self._is_leaving:  # a free lane would make a run that is not yet handed back an orphan
             await self._left.wait()

@@ -28,15 +28,19 @@ def is_settled(app: App, focus: Focus) -> bool:
 
 async def work(app: App, team: Team, watch: Watcher, focus: Focus, companion: Companion) -> None:
     """Return once the work in focus has settled. An engine first finishes what it is doing for others."""
-    settled = partial(is_settled, app, focus)
+    settled, is_cut_off = partial(is_settled, app, focus), False
     while True:
-        with suppress(Outage):
+        try:
             async with _turn_as_engine(app, team, companion, only_if_alone=True) as engine:
                 if engine and await _lead(engine, watch, settled):
                     return
-            done = settled()
+            done, is_cut_off = settled(), False
             if not await watch() and done:
                 return
+        except Outage as outage:
+            if not is_cut_off:
+                app.tell(f"{outage} Waiting for it.")
+            is_cut_off = True
         await asyncio.sleep(_REFRESH_SECONDS)
 
 

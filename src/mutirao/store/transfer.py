@@ -15,15 +15,16 @@ _PAGE = 2000
 
 def copy_all(source: Transaction, target: Database) -> int:
     """In one transaction, so that the target gets everything or nothing. Return how many events it got."""
+    counts = {table: _count(source, table) for table in tables.metadata.sorted_tables}  # while the target holds no lock
     with target.write() as tx:
         require_empty(tx, target)
-        for table in tables.metadata.sorted_tables:
+        for table, count in counts.items():
             target.storage.load(tx, table, _rows(source, table))
-            if _count(tx, table) != _count(source, table):
+            if _count(tx, table) != count:
                 raise MutiraoError(f"Not every row of {table.name} arrived, so nothing was kept.")
         if target.storage.is_shared:
             pairing.renew(tx, target.home)
-        return _count(tx, tables.events)
+    return counts[tables.events]
 
 
 def require_empty(tx: Transaction, db: Database) -> None:
