@@ -179,7 +179,7 @@ def test_a_container_that_is_provisioning_is_not_started_a_second_time(founder, 
     with peek.app_of(mutirao) as app:
         with app.db.read() as tx:
             (project,) = tx.select(Project)
-        with app.home.lock(f"provision-{project.id}", wait=False):
+        with app.db.lock(f"provision-{project.id}", wait=False):
             founder.work()
 
     assert "It was refused: it is already provisioning." in model.of("infra-lead")[0].brief

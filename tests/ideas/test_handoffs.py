@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from support import peek
 from support.harness import Repo
 from support.ideas import FIRST_REPLIES, IDEA, brief, hand_in, rules, script_team, talk
@@ -109,6 +110,7 @@ def test_a_gitflow_bootstrap_spares_a_folder_that_filled_up_and_goes_on_from_whe
     assert len(model.of("dev-lead")) == 1
 
 
+@pytest.mark.database("sqlite")
 def test_bad_input_to_new_is_refused_in_a_line_and_leaves_nothing_behind(founder, mutirao, model, repo):
     for arguments, cause in [
         ([" \n"], "The idea is empty"),

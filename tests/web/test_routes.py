@@ -98,7 +98,9 @@ def send(client, route, ids, body=None, **options):
 
 def rows(server):
     files = {path: path.read_text() for path in server.mutirao.home.glob("projects/*/permissions.json")}
-    return {table: server.mutirao.sql(f"SELECT * FROM {table}") for table in metadata.tables} | files
+    stored = {table: server.mutirao.sql(f"SELECT * FROM {table}") for table in metadata.tables}
+    stored["preferences"] = [row for row in stored["preferences"] if row[0] != "home"]  # a node keeps renewing that
+    return stored | files
 
 
 def test_each_route_has_a_least_role_and_each_of_its_ids_is_of_a_known_kind():

@@ -39,6 +39,7 @@ def test_behind_a_proxy_the_public_address_is_used_for_links_origins_and_a_secur
     assert server.anonymous().get("/app/login").headers["location"] == f"{public}/app/login"
 
 
+@pytest.mark.database("sqlite")
 def test_beside_another_engine_the_app_serves_and_takes_over_when_that_one_ends(mutirao, model):
     release = threading.Event()
     model.script(lambda _: release.wait(60) and EDIT, done())

@@ -119,8 +119,8 @@ class Node(Engine):
             else:
                 row = runs.move(tx, before, "running", node=self.db.node)
                 work = drive if before.node == self.db.node else _drive_from_elsewhere
-        if work is recover:
-            self.team.tell(f"Taking {row.handle} over from {before.node or 'a node that is gone'}.")
+        if work is recover and before.node:
+            self.team.tell(f"Taking {row.handle} over from {before.node}.")
         self._was_busy = True
         return self._launch(row, work).whole
 
