@@ -91,6 +91,7 @@ def tree():
 
     with rig() as bench:
         if not (source := os.environ.get("LARGE_REPO")):
+            bench.repo.git("config", "gc.auto", "0")  # or the commit starts one in the background
             bench.repo.commit({f"folder{n % 500}/file{n}.txt": f"line {n}\n" * 100 for n in range(25_000)})
             bench.repo.git("gc", "--quiet")
         files, took = asyncio.run(times(bench, source or str(bench.repo.path)))

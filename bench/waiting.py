@@ -37,7 +37,7 @@ def _fill(bench, count):
                     "run_id": None,
                 }
                 task = tx.insert(replace(first, id=f"waiting-{number}", **unclaimed))
-                tx.insert(budgets.for_task(task.project_id, task.id))
+                tx.insert(budgets.for_work(task))
                 tx.emit(Source.of(task), ev.TaskCreated(task.id, task.title))
         with bench.cold("work") as (work, _):
             work.wait()
