@@ -124,12 +124,18 @@ def test_text_with_nul_is_stored_in_an_event_and_names_nothing(db):
         assert tx.select(Project, tables.projects.c.name == "a\0") == []
 
 
-def test_a_stale_owner_cannot_write(mutirao, model):
+@pytest.fixture
+def row(mutirao, model):
+    """Of a developer's run that waits for approval."""
     model.script(sh("tee"))
     mutirao.run(permissions={"ask": ["Terminal(tee)"]}, expect=3)
+    with peek.app_of(mutirao) as app, app.db.read() as tx:
+        (found,) = tx.select(RunRow, tables.runs.c.role == "developer")
+    return found
+
+
+def test_a_stale_owner_cannot_write(mutirao, row):
     with peek.app_of(mutirao) as app:
-        with app.db.read() as tx:
-            (row,) = tx.select(RunRow, tables.runs.c.role == "developer")
         owner = runs.Run(app.db, row)
         owner.record(ev.Told("Still mine.", "server"))
 
@@ -140,12 +146,8 @@ def test_a_stale_owner_cannot_write(mutirao, model):
     assert [event.text for event in peek.events(mutirao, ev.Told)] == ["Still mine."]
 
 
-def test_a_woken_run_keeps_its_journal_only_if_that_has_missed_nothing(mutirao, model):
-    model.script(sh("tee"))
-    mutirao.run(permissions={"ask": ["Terminal(tee)"]}, expect=3)
+def test_a_woken_run_keeps_its_journal_only_if_that_has_missed_nothing(mutirao, row):
     with peek.app_of(mutirao) as app:
-        with app.db.read() as tx:
-            (row,) = tx.select(RunRow, tables.runs.c.role == "developer")
 
         def write_elsewhere():
             runs.Run(app.db, row).record(ev.ProjectConfigured(("elsewhere",)))

@@ -17,7 +17,8 @@ class Embedded(Engine):
     def _tick(self) -> float:
         """Start whatever can run, and return how long it is until a timer is due."""
         with self.db.write() as tx:
-            next_timer = readiness.make_ready(tx)
+            readiness.make_ready(tx)
+            next_timer = readiness.next_timer(tx)
             orphans = [row for row in readiness.running(tx) if row.id not in self.live]
             taken = {(row.project_id, row.lane) for row in (*orphans, *(live.row for live in self.live.values()))}
             starting = [

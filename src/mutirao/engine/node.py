@@ -60,7 +60,6 @@ class Node(Engine):
 
     async def _stop(self, tidying: asyncio.Task[None]) -> None:
         self._is_leaving = True
-        self._workers.take_no_more()
         await super()._stop(tidying)
 
     async def _leave(self) -> None:
@@ -75,19 +74,19 @@ class Node(Engine):
 
     async def drain(self) -> None:
         """Give the runs that are here time to reach the end of a step."""
-        self._take_no_more()
+        self.db.draining = True
         if self.live:
             self.team.tell(f"Draining, for up to {self.db.home.drain_timeout:g} s.")
             await asyncio.wait([live.whole for live in self.live.values()], timeout=self.db.home.drain_timeout)
 
     def gives_way(self) -> bool:
         if not self.db.draining and self._storage.count_engines() > 1:
-            self._take_no_more()
+            self.db.draining = True
         return self.db.draining and not self.live
 
-    def _take_no_more(self) -> None:
-        self.db.draining = True
-        self._workers.take_no_more()
+    @property
+    def is_taking(self) -> bool:
+        return not (self._is_leaving or self.db.draining)
 
     def _tick(self) -> float:
         self.ticked_at = time.monotonic()
@@ -101,8 +100,7 @@ class Node(Engine):
         if earlier := self.live.get(run_id):  # in the lane that it has just left
             await asyncio.wait([earlier.whole])
         with self._guarded():
-            is_taking = not (self._is_leaving or self.db.draining)
-            if is_taking and (whole := self._take(job_id, project_id, run_id, generation)):
+            if self.is_taking and (whole := self._take(job_id, project_id, run_id, generation)):
                 await asyncio.wait([whole])
         if self._fault or self._is_leaving:  # a free lane would make a run that is not yet handed back an orphan
             await self._left.wait()

@@ -36,11 +36,14 @@ _HAS_THE_TURN = Prepared(
 _ON_TIMER = runs.c.state == "waiting", runs.c.waiting_for == "timer"
 
 
-def make_ready(tx: Transaction) -> float | None:
-    """Wake the runs whose timers are due, and let free developers take tasks. Return when the next timer is."""
+def make_ready(tx: Transaction) -> None:
+    """Wake the runs whose timers are due, and let free developers take tasks."""
     for row in tx.select(RunRow, *_ON_TIMER, runs.c.wake_at <= time.time()):
         wake(tx, row)
     claims.claim_tasks(tx)
+
+
+def next_timer(tx: Transaction) -> float | None:
     return tx.execute(sa.select(sa.func.min(runs.c.wake_at)).where(*_ON_TIMER)).scalar()
 
 

@@ -12,7 +12,7 @@ from mutirao.store.rows import RunRow
 from mutirao.store.runs import Fenced, Run
 from mutirao.store.transaction import Transaction
 from mutirao.team import lifecycle
-from mutirao.team.driving import keep_work
+from mutirao.team.driving import host_failure, keep_work
 from mutirao.team.team import Team, trees_of
 
 GATE_WINDOW_SECONDS = 2 * 3600
@@ -33,9 +33,8 @@ async def clear_trees(team: Team, row: RunRow) -> bool:
         for folder in trees_of(team.db.home.folder(row.project_id), row):
             await kill_leftovers(folder)
     except (Failed, OSError) as error:
-        other = Failure("infra", f"The host failed: {error}.", "Mend that, then resume.")
         with suppress(Fenced), Run(team.db, row).transaction() as tx:
-            lifecycle.block(tx, row, error.failure if isinstance(error, Failed) else other)
+            lifecycle.block(tx, row, error.failure if isinstance(error, Failed) else host_failure(error))
         return False
     return True
 
@@ -43,10 +42,10 @@ async def clear_trees(team: Team, row: RunRow) -> bool:
 async def recover(team: Team, row: RunRow) -> None:
     """Resume it once and only while it is fresh, since a crash may well be its own doing."""
     home, idle = team.db.home, time.time() - row.active_at
+    if not await clear_trees(team, row):
+        return
     run = Run(team.db, row)
     with suppress(Fenced):
-        if not await clear_trees(team, row):
-            return
         await keep_work(run)
         with run.transaction() as tx:
             counted = tx.get(RunRow, row.parent_id or row.id)  # a delegate's crash counts against its parent

@@ -67,19 +67,22 @@ class _Connector(PsycopgConnector):
 
 
 class _Manager(JobManager):
-    def __init__(self, connector: BaseConnector, engine_silence: Callable[[], float]) -> None:
+    def __init__(self, connector: BaseConnector, node: "Node") -> None:
         super().__init__(connector)
-        self._engine_silence = engine_silence
-        self.is_taking = True  # stopping a worker instead would stop its heartbeat while it drains
+        self._node = node
         self.worker_ids: list[int] = []
+
+    def _engine_silence(self) -> float:
+        return time.monotonic() - self._node.ticked_at
 
     async def register_worker(self) -> int:
         self.worker_ids.append(worker_id := await super().register_worker())
         return worker_id
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
+        """A node that drains is given no job. Stopping its worker instead would stop its heartbeat."""
         with suppress(UniqueViolation):  # another worker has just taken that lane
-            if self.is_taking and self._engine_silence() < _BUSY_SECONDS:
+            if self._node.is_taking and self._engine_silence() < _BUSY_SECONDS:
                 return await super().fetch_job(queues, worker_id)
         return None
 
@@ -100,7 +103,7 @@ class Workers:
         self._node, self._home = node, node.db.home
         self._engine_loop = asyncio.get_running_loop()
         self._app = App(connector=_Connector(conninfo, self._report_loss))
-        self._manager = self._app.job_manager = _Manager(self._app.connector, lambda: time.monotonic() - node.ticked_at)
+        self._manager = self._app.job_manager = _Manager(self._app.connector, node)
         self._app.task(name=jobs.ADVANCE, pass_context=True)(self._advance)
         self._app.task(name=jobs.DISPATCH)(self._dispatch)
         sweep = self._app.task(name="sweep", queue=jobs.DISPATCH, queueing_lock="sweep")(self._sweep)
@@ -117,9 +120,6 @@ class Workers:
 
     def start(self) -> None:
         Thread(target=asyncio.run, args=(self._serve(),), name="procrastinate", daemon=True).start()
-
-    def take_no_more(self) -> None:
-        self._manager.is_taking = False
 
     async def close(self, seconds: float) -> None:
         self._closing.set_result(None)

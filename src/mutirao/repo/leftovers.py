@@ -34,14 +34,17 @@ async def kill_leftovers(folder: Path) -> None:
 
 
 async def _kill(runtime: Path) -> None:
-    home = Home.from_environment()
-    if (runtime / "claim").exists() and home.root != (root := runtime.parents[5]):
-        home = replace(home, root=root, database_url=None)
-    if (runtime / "claim").exists() and home.exists:  # a runner has no database, and removes its own as it connects
+    home = _home_of(runtime) if (runtime / "claim").exists() else None
+    if home and home.exists:  # a runner has no database, and removes its own as it connects
         with closing(Database(home)) as db, suppress(Failed):
             await broker_of(db).stop(SandboxId.of(runtime))
     else:
         await kill_sandbox(runtime)
+
+
+def _home_of(runtime: Path) -> Home:
+    home, root = Home.from_environment(), runtime.parents[5]
+    return home if home.root == root else replace(home, root=root, database_url=None)
 
 
 async def _have_ended(runtimes: list[Path]) -> bool:

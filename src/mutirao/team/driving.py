@@ -51,12 +51,16 @@ async def _attempt(team: Team, run: Run) -> Failure | None:
     except UsageError as error:  # a model that this engine cannot load, or a permissions file gone bad
         return Failure("infra", str(error), "Mend that where the engine runs, then resume.")
     except OSError as error:
-        return Failure("infra", f"The host failed: {error}.", "Mend that, then resume.")
+        return host_failure(error)
     except Exception as error:
         logging.getLogger("mutirao").exception("run %s failed", run.id)
         reason = f"Mutirão itself failed: {type(error).__name__}: {error}."
         return Failure("infra", reason, f"Please report it with {team.db.home.log}, then resume.")
     return None
+
+
+def host_failure(error: OSError) -> Failure:
+    return Failure("infra", f"The host failed: {error}.", "Mend that, then resume.")
 
 
 async def _wait_for_runner(team: Team, run: Run, failure: Failure) -> NoReturn:

@@ -10,12 +10,12 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from mutirao.core.changes import FileChange
+from mutirao.core.text import SECRET_REMOVED
 
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
 _SECONDS_A_FILE = 60
-_REMOVED = "[a secret was removed]"
 # Kingfisher reports this id only beside its secret half.
 _AWS_KEY_ID = re.compile(rb"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b(?<!EXAMPLE)")
 
@@ -49,10 +49,10 @@ class SecretScanner:
         whole = "\n".join(texts)
         found = await self.scan([FileChange("", None, whole.encode())])
         encoded = {secret.line for secret in found if secret.value not in whole}
-        lines = (_REMOVED if number in encoded else line for number, line in enumerate(whole.split("\n"), 1))
+        lines = (SECRET_REMOVED if number in encoded else line for number, line in enumerate(whole.split("\n"), 1))
         redacted = ["\n".join(islice(lines, text.count("\n") + 1)) for text in texts]
         for secret in found:
-            redacted = [text.replace(secret.value, _REMOVED) for text in redacted]
+            redacted = [text.replace(secret.value, SECRET_REMOVED) for text in redacted]
         return redacted
 
 

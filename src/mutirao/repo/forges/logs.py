@@ -2,7 +2,8 @@
 
 import re
 
-_HIDDEN = "[a secret was removed]"
+from mutirao.core.text import SECRET_REMOVED
+
 _KEY_MARK = r"-----{} [A-Z ]*PRIVATE KEY[A-Z ]*-----"
 _PRIVATE_KEY = re.compile(rf"(?s){_KEY_MARK.format('BEGIN')}.*?(?:{_KEY_MARK.format('END')}|\Z)")
 # These have no shape that a scanner knows: only what stands before them tells.
@@ -18,5 +19,7 @@ _LABELLED = re.compile(
 
 def ending(log: str, characters: int) -> str:
     """Masked before it is cut, and cut between words, since a scanner would not know half of a secret."""
-    log = _LABELLED.sub(lambda found: found[found.lastindex or 0] + _HIDDEN, _PRIVATE_KEY.sub(_HIDDEN, log))
+    log = _LABELLED.sub(
+        lambda found: found[found.lastindex or 0] + SECRET_REMOVED, _PRIVATE_KEY.sub(SECRET_REMOVED, log)
+    )
     return log if len(log) <= characters else re.sub(r"\A\S*\s?", "", log[-characters - 1 :])
