@@ -93,6 +93,14 @@ def test_a_timeout_keeps_the_output_and_kills_every_child_but_no_earlier_server(
     assert box.run("exit 3").exit_code == 3
 
 
+def test_a_command_that_timed_out_goes_no_further_while_it_is_being_killed(box):
+    # Enough processes that, listed by name, some children come long before their parents.
+    waiter = "sleep 0.2; sleep 500; echo went on"
+    result = box.run(f"for _ in $(seq 70); do ({waiter}) & done; {waiter}", 1)
+
+    assert (result.timed_out, result.output) == (True, "")
+
+
 def test_a_timeout_that_races_a_command_spares_the_sandbox_and_the_next_status(box, sleeper):
     server = sleeper()
     box.out(f"{server} &")

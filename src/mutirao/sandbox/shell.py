@@ -34,6 +34,7 @@ _PROJECT_PATH = (f"{WORKSPACE}/.venv/bin", f"{WORKSPACE}/node_modules/.bin", f"{
 
 # Each command gets its number as its limit on file locks. Linux ignores that limit and every descendant
 # inherits it, so it marks what to kill even after a process has left its group.
+# All are stopped before any is killed, or a shell that saw its child die would go on to its next command.
 # The project's variables are set in this same shell, hence the odd names.
 FUNCTIONS = rf"""
 __setsid=$(command -v setsid) __grep=$(command -v grep) __shell=$(command -v bash || command -v sh)
@@ -44,9 +45,12 @@ become() {{
 }}
 kill_marked() {{
     for _ in 1 2 3 4 5; do
-        for __file in $($__grep -ls "^Max file locks  *[0-9]*  *$1 " /proc/[0-9]*/limits); do
-            __file=${{__file#/proc/}}
-            kill -9 "${{__file%/limits}}"
+        __files=$($__grep -ls "^Max file locks  *[0-9]*  *$1 " /proc/[0-9]*/limits)
+        for __signal in STOP KILL; do
+            for __file in $__files; do
+                __file=${{__file#/proc/}}
+                kill -s $__signal "${{__file%/limits}}"
+            done
         done
     done
 }}
