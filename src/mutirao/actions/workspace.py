@@ -43,7 +43,7 @@ class Workspace:
 
     def is_ready(self, tx: Transaction) -> bool:
         """Whether `open` would have nothing to do, and nothing to refuse."""
-        return self.is_open and not self._is_warming and containers.is_running(tx, self.run.project.id)
+        return self.is_open and not self._is_warming and containers.was_running(tx, self.run.project.id)
 
     @property
     def _is_warming(self) -> bool:

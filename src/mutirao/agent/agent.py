@@ -11,6 +11,7 @@ from mutirao.core import events as ev
 from mutirao.core.conversation import Call
 from mutirao.core.journal import CHARACTERS_PER_TOKEN
 from mutirao.core.text import clip
+from mutirao.store.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,8 @@ class Role:
 
 
 class Agent:
-    def __init__(self, role: Role, model: Model, workspace: Workspace, servers: Servers) -> None:
-        self.role, self.model, self.workspace = role, model, workspace
+    def __init__(self, role: Role, model: Model, workspace: Workspace, servers: Servers, batch: Batch) -> None:
+        self.role, self.model, self.workspace, self.batch = role, model, workspace, batch
         self.run, self.journal = workspace.run, workspace.run.journal
         offer = self.journal.last(ev.McpToolsOffered)
         self._servers, self._mcp_tools = servers, {tool.name: tool for tool in offer.tools} if offer else {}

@@ -38,7 +38,8 @@ async def ask_model(agent: Agent) -> ev.Replied | None:
 
 def is_clear_to_ask(tx: Transaction, agent: Agent) -> bool:
     row = agent.run.row
-    return not budgets.exhausted(tx, row) and not (agent.role.takes_messages and messages.queued(tx, row.handle))
+    has_mail = agent.role.takes_messages and row.handle in messages.recipients(tx, row.project_id)
+    return not has_mail and not budgets.exhausted(tx, row)
 
 
 def nudge(agent: Agent, problem: str) -> None:

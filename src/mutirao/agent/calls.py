@@ -26,11 +26,13 @@ _RESTARTED = "[Your sandbox was restarted: your files are intact, but your backg
 async def take_reply(agent: Agent, reply: ev.Replied) -> None:
     """Commit it. Where nothing stands before its first call, that call starts in the same commit, and is run."""
     run, calls = agent.run, reply.calls
-    with run.transaction() as tx:
+
+    def write(tx: Transaction) -> Tool | None:
         tx.emit(run.source, reply)
         budgets.charge(tx, run.row, reply.model, reply.usage)
-        tool = _start_at_once(tx, agent, calls[0]) if calls else None
-    if tool:
+        return _start_at_once(tx, agent, calls[0]) if calls else None
+
+    if tool := await agent.batch.commit(run, write):
         await _finish(agent, calls[0], tool)
 
 
@@ -51,7 +53,7 @@ async def execute(agent: Agent, call: Call) -> None:
         tool = agent.parse(call)
         await _start(agent, call, tool)
     except ToolError as error:
-        _record(agent, call, Answer(str(error), ok=False))
+        await _record(agent, call, Answer(str(error), ok=False))
     else:
         await _finish(agent, call, tool)
 
@@ -79,7 +81,7 @@ async def _finish(agent: Agent, call: Call, tool: Tool) -> None:
         answer = await tool.run(agent.workspace)
     except ToolError as error:
         answer = Answer(str(error), ok=False)
-    _record(agent, call, answer, tool)
+    await _record(agent, call, answer, tool)
 
 
 async def reconcile(agent: Agent, call: Call) -> None:
@@ -94,7 +96,7 @@ async def reconcile(agent: Agent, call: Call) -> None:
     except ToolError as error:
         answer = Answer(str(error), ok=False)
     if answer:
-        _record(agent, call, answer)
+        await _record(agent, call, answer)
     else:
         await execute(agent, call)
 
@@ -126,7 +128,7 @@ async def _open(agent: Agent) -> None:
         raise ToolError(f"{refusal.failure.reason} Nothing was run.") from None
 
 
-def _record(agent: Agent, call: Call, answer: Answer, tool: Tool | None = None) -> None:
+async def _record(agent: Agent, call: Call, answer: Answer, tool: Tool | None = None) -> None:
     journal, text = agent.journal, storable(answer.text)
     # Hints ride on results, so the history stays append-only and its prefix stays cached.
     if loop := find_loop([*journal.attempts[-24:], Attempt.of(call, text, answer.ok)]):
@@ -138,6 +140,9 @@ def _record(agent: Agent, call: Call, answer: Answer, tool: Tool | None = None) 
         events.append(ev.ActionExecuted(journal.proposals[call.id].id, answer.ok))
     finish = tool.model_dump() if tool and tool.finishes and answer.ok else None
     result = ev.ToolResult(call.id, call.name, text, answer.ok, finish, answer.refused_hosts, answer.outcome_unknown)
-    with agent.run.transaction() as tx:
+
+    def write(tx: Transaction) -> bool:
         tx.emit(agent.run.source, *events, result)
-        agent.cleared_to_ask = len(journal.open_calls) == 1 and is_clear_to_ask(tx, agent)
+        return len(journal.open_calls) == 1 and is_clear_to_ask(tx, agent)
+
+    agent.cleared_to_ask = await agent.batch.commit(agent.run, write)

@@ -32,6 +32,11 @@ def is_running(tx: Transaction, project_id: str) -> bool:
     return bool(tx.query(_IS_RUNNING, {"project": project_id})[0][0])
 
 
+def was_running(tx: Transaction, project_id: str) -> bool:
+    """As of the first time that this transaction asked."""
+    return bool(tx.recall(_IS_RUNNING, project_id)[0][0])
+
+
 def register(tx: Transaction, source: Source, change: ContainerState | Failure, *notes: str, **facts: Any) -> Container:
     """`facts` are the other columns that change with the state."""
     state: ContainerState = "failed" if isinstance(change, Failure) else change

@@ -10,7 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from mutirao.core.errors import MutiraoError, UsageError
-from mutirao.store import pairing
+from mutirao.store import pairing, tables
 from mutirao.store.home import Home
 from mutirao.store.rows import new_id
 from mutirao.store.sqlite import Sqlite
@@ -61,7 +61,8 @@ class Database:
         """
         with self._begin(self.storage.begin_write(project_id)) as connection:
             yield (tx := Transaction(connection))
-            tx.append_events()
+            if tx.emitted:
+                self.storage.load(tx, tables.events, tx.number_events())
             self.storage.before_commit(tx)
             self._commit(tx)
         if tx.wakes or tx.readied:

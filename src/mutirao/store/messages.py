@@ -14,10 +14,15 @@ from mutirao.store.transaction import Source, Transaction
 
 MAX_QUEUED = 10
 _QUEUED = Prepared(sa.select(messages).where(messages.c.recipient == sa.bindparam("to")).order_by(messages.c.position))
+_RECIPIENTS = Prepared(sa.select(messages.c.recipient).where(messages.c.project_id == sa.bindparam("project")))
 
 
 def queued(tx: Transaction, recipient: str) -> list[Message]:
     return [Message(**row._asdict()) for row in tx.query(_QUEUED, {"to": recipient})]
+
+
+def recipients(tx: Transaction, project_id: str) -> set[str]:
+    return {row.recipient for row in tx.recall(_RECIPIENTS, project_id)}
 
 
 def enqueue(tx: Transaction, to: Task | RunRow, sender: str | None, text: str) -> Message:

@@ -202,11 +202,9 @@ class Postgres:
         jobs.create_schema(tx)
 
     def load(self, tx: Transaction, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:
-        columns = ", ".join(f'"{column.name}"' for column in table.c)
-        with tx.driver.cursor().copy(f"COPY {table.name} ({columns}) FROM STDIN") as copy:
+        with tx.driver.cursor().copy(f"COPY {tables.heading(table)} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
-        tx.driver.execute(f"ANALYZE {table.name}")
 
     def damage(self, tx: Transaction) -> list[str]:
         invalid = (

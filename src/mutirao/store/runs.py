@@ -1,9 +1,10 @@
 """A run's moves between ready, running, waiting and done, and the live handle of its owner."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -20,7 +21,6 @@ from mutirao.store.transaction import Source, Transaction
 
 # A literal, because SQLite uses a partial index only where it can see the value.
 IS_PENDING = approvals.c.state == sa.literal_column("'pending'")
-_OWNERSHIP = Prepared(sa.select(runs.c.generation, runs.c.active_at).where(runs.c.id == sa.bindparam("run")))
 _ACTIVITY_SECONDS = 0.5  # noting it more often would add a page to every commit
 _PENDING_OF = Prepared(sa.select(approvals).where(approvals.c.run_id == sa.bindparam("run"), IS_PENDING))
 _SHOW = Prepared(
@@ -65,15 +65,10 @@ class Run:
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self.db.write(self.row.project_id) as tx:
-            ((generation, active_at),) = tx.query(_OWNERSHIP, {"run": self.id})
-            if generation != self.row.generation:
+        with shared_transaction([self]) as (tx, owners):
+            if not owners:
                 raise Fenced
-            if time.time() - active_at > _ACTIVITY_SECONDS:
-                tx.update(self.row, active_at=time.time())
             yield tx
-        if tx.emitted:
-            self._follow([event for source, event in tx.emitted if source.run_id == self.id], tx.last_seq)
 
     def record(self, *events: ev.Event) -> None:
         with self.transaction() as tx:
@@ -89,6 +84,29 @@ class Run:
     def task(self, tx: Transaction) -> Task:
         assert self.row.task_id
         return tx.get(Task, self.row.task_id)
+
+
+@contextmanager
+def shared_transaction(writers: Sequence[Run]) -> Iterator[tuple[Transaction, list[Run]]]:
+    """For runs of one project. It comes with those that have not been fenced out, and only they may write."""
+    with writers[0].db.write(writers[0].row.project_id) as tx:
+        ids = {f"run{number}": run.id for number, run in enumerate(writers)}
+        active_at = {(row.id, row.generation): row.active_at for row in tx.query(_ownership(*ids), ids)}
+        owners, now = [run for run in writers if (run.id, run.row.generation) in active_at], time.time()
+        for run in owners:
+            if now - active_at[run.id, run.row.generation] > _ACTIVITY_SECONDS:
+                tx.update(run.row, active_at=now)
+        yield tx, owners
+    if tx.emitted:
+        for run in owners:
+            run._follow([event for source, event in tx.emitted if source.run_id == run.id], tx.last_seq)
+
+
+@cache
+def _ownership(*names: str) -> Prepared:
+    return Prepared(
+        sa.select(runs.c.id, runs.c.generation, runs.c.active_at).where(runs.c.id.in_(map(sa.bindparam, names)))
+    )
 
 
 def move(

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from mutirao.store import tables
 from mutirao.store.home import Home
 from mutirao.store.storage import Bell, StorageError
 from mutirao.store.transaction import Transaction
@@ -89,8 +90,7 @@ class Sqlite:
         pass
 
     def load(self, tx: Transaction, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:
-        columns, places = ", ".join(f'"{column.name}"' for column in table.c), ", ".join("?" * len(table.c))
-        tx.driver.executemany(f"INSERT INTO {table.name} ({columns}) VALUES ({places})", rows)
+        tx.driver.executemany(f"INSERT INTO {tables.heading(table)} VALUES ({', '.join('?' * len(table.c))})", rows)
 
     def damage(self, tx: Transaction) -> list[str]:
         return [line for (line,) in tx.driver.execute("PRAGMA integrity_check") if line != "ok"]

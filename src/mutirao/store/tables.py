@@ -48,6 +48,13 @@ class Stored(sa.TypeDecorator[Any]):
         return None if value is None else from_json(self.kind, value)
 
 
+@cache
+def heading(table: Table) -> str:
+    """Its name and columns, as SQL."""
+    columns = ", ".join(f'"{column.name}"' for column in table.c)
+    return f"{table.name} ({columns})"
+
+
 def _required(name: str, kind: Any, *extra: Any) -> Column[Any]:
     return Column(name, kind, *extra, nullable=False)
 

@@ -21,7 +21,6 @@ _RESERVE_SEQ = Prepared(
     .values(last_seq=tables.projects.c.last_seq + sa.bindparam("count"))
     .returning(tables.projects.c.last_seq)
 )
-_EVENTS_AT_ONCE = 6  # psycopg remembers a statement of up to 50 parameters
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,17 @@ class Transaction:
         self.readied: dict[str, RunRow] = {}  # the runs that it leaves ready, by id
         self.dispossessed: set[str] = set()  # the nodes from which it takes a run
         self.wakes = False  # other work may now be able to start
+        self._recalled: dict[tuple[Prepared, str], list[Any]] = {}
 
     def query(self, statement: Prepared, parameters: dict[str, Any]) -> list[Any]:
         compiled = statement.on(self._dialect)
         return list(map(compiled.read, self.driver.execute(compiled.sql, compiled.parameters(parameters)).fetchall()))
+
+    def recall(self, statement: Prepared, project_id: str) -> list[Any]:
+        """Rows of a project that this transaction does not change, read once for all the runs that share it."""
+        if (key := (statement, project_id)) not in self._recalled:
+            self._recalled[key] = self.query(statement, {"project": project_id})
+        return self._recalled[key]
 
     def change(self, statement: Prepared, parameters: dict[str, Any]) -> int:
         """Return how many rows it changed."""
@@ -115,20 +121,17 @@ class Transaction:
     def delete(self, row: Row) -> None:
         self.execute(sa.delete(row.table).where(*_identity(row)))
 
-    def append_events(self) -> None:
-        """Number the events from the project's counter, whose row lock keeps `seq` dense and in commit order."""
-        now = time.time()
+    def number_events(self) -> list[tuple[Any, ...]]:
+        """Their rows, numbered from the project's counter, whose row lock keeps `seq` dense and in commit order."""
+        now, rows = time.time(), list[tuple[Any, ...]]()
         for project in sorted({source.project_id for source, _ in self.emitted}):
-            batch = [(source, event) for source, event in self.emitted if source.project_id == project]
-            ((self.last_seq,),) = self.query(_RESERVE_SEQ, {"project": project, "count": len(batch)})
-            before = self.last_seq - len(batch)
-            for start in range(0, len(batch), _EVENTS_AT_ONCE):
-                values: dict[str, Any] = {}
-                for number, (source, event) in enumerate(part := batch[start : start + _EVENTS_AT_ONCE]):
-                    seq, payload = before + start + number + 1, to_json(event).decode()
-                    row = project, seq, event.type, source.actor, source.task_id, source.run_id, payload, now
-                    values.update(zip(_event_parameters(number), row, strict=True))
-                self.change(_appending(len(part)), values)
+            own = [(source, event) for source, event in self.emitted if source.project_id == project]
+            ((self.last_seq,),) = self.query(_RESERVE_SEQ, {"project": project, "count": len(own)})
+            rows += [
+                (project, seq, event.type, source.actor, source.task_id, source.run_id, to_json(event).decode(), now)
+                for seq, (source, event) in enumerate(own, self.last_seq - len(own) + 1)
+            ]
+        return rows
 
 
 def _by_key(table: sa.Table) -> list[sa.ColumnElement[bool]]:
@@ -149,17 +152,6 @@ def _inserting(table: sa.Table) -> Prepared:
 def _updating(table: sa.Table, *columns: str) -> Prepared:
     values = {name: sa.bindparam(name, type_=table.c[name].type) for name in columns}
     return Prepared(sa.update(table).where(*_by_key(table)).values(values))
-
-
-@cache
-def _event_parameters(number: int) -> list[str]:
-    return [f"{column.name}{number}" for column in tables.events.c]
-
-
-@cache
-def _appending(count: int) -> Prepared:
-    rows: list[tuple[Any, ...]] = [tuple(map(sa.bindparam, _event_parameters(number))) for number in range(count)]
-    return Prepared(sa.insert(tables.events).values(rows))
 
 
 def _identity(row: Row) -> list[sa.ColumnElement[bool]]:

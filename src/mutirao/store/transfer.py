@@ -23,6 +23,7 @@ def copy_all(source: Transaction, target: Database) -> int:
             if _count(tx, table) != count:
                 raise MutiraoError(f"Not every row of {table.name} arrived, so nothing was kept.")
         if target.storage.is_shared:
+            tx.driver.execute(f"ANALYZE {', '.join(table.name for table in counts)}")
             pairing.renew(tx, target.home)
     return counts[tables.events]
 

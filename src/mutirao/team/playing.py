@@ -17,9 +17,11 @@ async def play(team: Team, workspace: Workspace) -> Finished:
     model = team.models.get(run.session.models.of(run.row.role))
     if not model.name.startswith(SCRIPTED):  # a demo starts none of the owner's servers
         await offer(team.mcp_servers, run, model)
-    agent = team.drafts.playing[run.id] = Agent(ROLES[run.row.role], model, workspace, team.mcp_servers)
+    batch = team.batches[run.project.id]
+    agent = team.drafts.playing[run.id] = Agent(ROLES[run.row.role], model, workspace, team.mcp_servers, batch)
     try:
-        outcome = await advance(agent)
+        with batch.joined():
+            outcome = await advance(agent)
     finally:
         del team.drafts.playing[run.id]
     if isinstance(outcome, Failure):

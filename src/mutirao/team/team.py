@@ -1,6 +1,7 @@
 """What the runs of one process share."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from mutirao.agent.model import Models
 from mutirao.core import names
 from mutirao.repo.trees import Tree
 from mutirao.store import vault
+from mutirao.store.batch import Batch
 from mutirao.store.database import Database
 from mutirao.store.home import ProjectFolder
 from mutirao.store.rows import Base, RunRow, Task
@@ -45,6 +47,7 @@ class Team:
         self.secrets = SecretScanner()
         self.mcp_servers = Servers(db.home)
         self.drafts = Drafts(db)
+        self.batches: dict[str, Batch] = defaultdict(Batch)  # by project
         self.tell: Callable[[str], None] = lambda line: None
         self._workspaces: dict[str, Workspace] = {}
         self._lingering: dict[str, asyncio.Task[None]] = {}
