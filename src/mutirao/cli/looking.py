@@ -17,7 +17,6 @@ def status(task: options.AnyTask = None, repo: options.Repo = None, json: option
     from mutirao.cli import render
     from mutirao.service import progress
     from mutirao.service import status as service
-    from mutirao.views import documents
 
     app, out, idea = options.open_app(), Terminal(), None
     if task:
@@ -29,6 +28,8 @@ def status(task: options.AnyTask = None, repo: options.Repo = None, json: option
     views = [view for view in views if idea in (None, view.task.session_id)]
     ideas = [] if task else progress.of_ideas(app, repo=repo, idea_id=idea)
     if json:
+        from mutirao.views import documents
+
         documents.show(documents.status(views, ideas))
     elif task:
         render.task(out, views[0])
@@ -88,10 +89,11 @@ def approvals(json: options.Json = False) -> None:
     """List the actions and questions that wait for you."""
     from mutirao.cli import render
     from mutirao.service import decisions
-    from mutirao.views import documents
 
     pending, out = decisions.pending(options.open_app()), Terminal()
     if json:
+        from mutirao.views import documents
+
         documents.show(list(map(documents.approval, pending)))
         return
     for approval in pending:

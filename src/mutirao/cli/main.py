@@ -19,8 +19,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for group in (running, founding, looking, deciding, setting):
-    app.add_typer(group.commands)
+_COMMANDS = [
+    command
+    for group in (running, founding, looking, deciding, setting)
+    for command in group.commands.registered_commands
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -48,6 +51,9 @@ def main() -> NoReturn:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # the caller closed it
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+    # Typer builds every command that it is given, before it runs one.
+    named = [command for command in _COMMANDS if command.callback and [command.callback.__name__] == sys.argv[1:2]]
+    app.registered_commands = named or _COMMANDS
     status: object = 0
     try:
         # Left to itself, Typer spends four lines on a mistake. With no arguments it shows the help.

@@ -42,11 +42,11 @@ class Terminal:
     def table(self, rows: Sequence[Sequence[Span]]) -> None:
         cells = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
         widths = [max(len(text) for text, _ in column) for column in zip(*cells, strict=True)]
-        for row in cells:
-            self.spans(
-                *((text.ljust(width + 2), style) for (text, style), width in zip(row[:-1], widths, strict=False)),
-                row[-1],
-            )
+        spans: list[Span] = []
+        for *others, last in cells:
+            spans += [(text.ljust(width + 2), style) for (text, style), width in zip(others, widths, strict=False)]
+            spans += last, "\n"
+        self.spans(*spans, end="")
 
     @contextmanager
     def busy(self, text: str) -> Iterator[None]:

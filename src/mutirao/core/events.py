@@ -9,30 +9,20 @@ from mutirao.core.errors import Origin
 from mutirao.core.evidence import CheckResult, CrossRuns, Review, ScanResult
 from mutirao.core.forms import Question
 from mutirao.core.states import TaskState, Wait
+from mutirao.core.values import Value, add_init
 
 KINDS: dict[str, type["Event"]] = {}
 
 
 @dataclass_transform(frozen_default=True)
-class Event:
+class Event(Value):
     type: ClassVar[str]
 
     def __init_subclass__(cls, name: str = "") -> None:
-        # Every command pays for what dataclass compiles for each kind, so they share what they can.
-        cls.__doc__ = cls.__doc__ or cls.__name__
-        dataclass(frozen=True, eq=False, repr=False)(cls)
+        add_init(cls)
         if name:
             cls.type = name
             KINDS[name] = cls
-
-    def __eq__(self, other: object) -> bool:
-        return self.__class__ is other.__class__ and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash(frozenset(vars(self).items()))
-
-    def __repr__(self) -> str:
-        return f"{self.__class__.__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
 class Failing(Event):

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, Literal, dataclass_transform
 
 import sqlalchemy as sa
@@ -15,6 +15,7 @@ from mutirao.core.images import Backend
 from mutirao.core.project import Consent, ModelChoice, ProjectSettings, Recipe
 from mutirao.core.pull_requests import PullLink
 from mutirao.core.states import ContainerState, Resources, RunState, TaskKind, TaskState, Wait
+from mutirao.core.values import Value, add_init
 from mutirao.store import tables
 
 
@@ -23,12 +24,12 @@ def new_id() -> str:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-class Row:
+class Row(Value):
     table: ClassVar[sa.Table]
 
     def __init_subclass__(cls, table: sa.Table) -> None:
         cls.table = table
-        dataclass(frozen=True, kw_only=True)(cls)
+        add_init(cls, kw_only=True)
 
 
 class Project(Row, table=tables.projects):

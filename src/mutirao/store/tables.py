@@ -64,7 +64,8 @@ def _key(name: str = "id", *extra: Any) -> Column[str]:
 
 
 def _partial(condition: str) -> dict[str, Any]:
-    return {"sqlite_where": sa.text(condition), "postgresql_where": sa.text(condition)}
+    """The migration must give `postgresql_where` too. Here that would make every command load the dialect."""
+    return {"sqlite_where": sa.text(condition)}
 
 
 metadata = sa.MetaData()

@@ -99,7 +99,8 @@ class Transaction:
             if after:
                 last = sa.select(*columns).where(table.c.id == after).correlate(None).scalar_subquery()
                 query = query.where(sa.tuple_(*columns) < last if order[0] == "-" else sa.tuple_(*columns) > last)
-        return [kind(**row._asdict()) for row in self.execute(query)]
+        names = table.c.keys()
+        return [kind(**dict(zip(names, row, strict=True))) for row in self.execute(query).all()]
 
     def insert(self, row: R) -> R:
         self.change(_inserting(row.table), vars(row))
