@@ -5,6 +5,7 @@ import base64
 import json
 import socket
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from support.model import Raw, stream
@@ -29,6 +30,15 @@ THOUGHT = "Read the file first. "
 SEAL = base64.b64encode(b"sealed by the provider").decode()
 ARGUMENTS = {"path": "a.txt"}
 HALVES = ('{"path": ', '"a.txt"}')
+
+OVER_THE_RATE = (
+    "Request too large for gpt-5 in organization org-1 on tokens per min (TPM): Limit 30000, Requested 36741."
+)
+AT_THE_RATE = "Rate limit reached for gpt-5 in organization org-1 on tokens per min (TPM): Limit 30000, Used 29937."
+WITH_THE_REPLY = "input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000"
+FOR_GEMINI = "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."
+FOR_LLAMA_CPP = "the request exceeds the available context size, try increasing it"
+FLAGGED = 'openai/gpt-5 requires moderation on OpenAI. Your input was flagged for "violence".'
 
 
 def error(status, body, **headers):
@@ -273,7 +283,6 @@ class Google:
 
         invalid, exhausted = "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"
         overloaded = failure(503, "UNAVAILABLE", "The model is overloaded.")
-        too_long = "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."
         return {
             "key": failure(400, invalid, f"API key not valid: {KEY}", ErrorInfo={"reason": "API_KEY_INVALID"}),
             "credit": failure(403, "PERMISSION_DENIED", "This API method requires billing to be enabled."),
@@ -281,7 +290,7 @@ class Google:
             "rate": failure(429, exhausted, "You exceeded your current quota.", RetryInfo={"retryDelay": "7s"}),
             "overload": overloaded,
             "midway": stream(next(self.events()), overloaded.body),
-            "overflow": failure(400, invalid, too_long),
+            "overflow": failure(400, invalid, FOR_GEMINI),
             "invalid": failure(400, invalid, "Invalid JSON payload received."),
         }
 
@@ -592,16 +601,68 @@ def test_each_error_gets_its_kind_after_one_request_and_hides_the_key(wire, mode
     assert "_API_KEY]" in faults["key"].message
 
 
-def test_an_overflow_is_known_in_anthropics_other_words_even_behind_openrouter(model, talk):
-    words = "input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000"
-    direct = {"type": "error", "error": {"type": "invalid_request_error", "message": words}}
-    relayed = {"error": {"code": 400, "message": "Provider returned error", "metadata": {"raw": json.dumps(direct)}}}
-    for wire, body in ((Anthropic, direct), (OpenRouter, relayed)):
-        model.respond = lambda request, body=body: error(400, body)
+def saying(status, message, **fields):
+    return error(status, {"error": {"code": status, "message": message, **fields}})
 
-        fault = talk(wire.name).fault()
 
-        assert fault.kind == "overflow" and words in fault.message
+def relayed(status, message):
+    """As OpenRouter passes on the error of the provider behind it."""
+    return saying(status, "Provider returned error", metadata={"raw": json.dumps({"error": {"message": message}})})
+
+
+def from_anthropic(status, message, kind="invalid_request_error"):
+    return error(status, {"type": "error", "error": {"type": kind, "message": message}})
+
+
+@pytest.mark.parametrize(
+    ("wire", "answer", "status", "words", "kind"),
+    [
+        (Chat, partial(saying, code="rate_limit_exceeded", type="tokens"), 429, OVER_THE_RATE, "overflow"),
+        (Chat, partial(saying, code="rate_limit_exceeded", type="tokens"), 429, AT_THE_RATE, "passing"),
+        (Anthropic, from_anthropic, 400, WITH_THE_REPLY, "overflow"),
+        (Anthropic, from_anthropic, 400, "You have reached your specified API usage limits.", "account"),
+        (OpenRouter, partial(saying, metadata={"reasons": ["violence"]}), 403, FLAGGED, "rejected"),
+        (OpenRouter, saying, 403, "Key limit exceeded", "account"),
+        (OpenRouter, relayed, 429, OVER_THE_RATE, "overflow"),
+        (OpenRouter, relayed, 400, "prompt is too long: 210000 tokens > 200000 maximum", "overflow"),
+        (OpenRouter, relayed, 400, WITH_THE_REPLY, "overflow"),
+        (OpenRouter, relayed, 400, FOR_GEMINI, "overflow"),
+        (OpenRouter, relayed, 400, "This model's maximum prompt length is 131072", "overflow"),  # xAI
+        (OpenRouter, relayed, 400, "Input is too long for requested model.", "overflow"),  # Bedrock
+        (OpenRouter, relayed, 400, "Too many input tokens", "overflow"),  # Bedrock
+        (Ollama, saying, 400, "the prompt is longer than the context length currently available", "overflow"),
+        # vLLM
+        (Chat, saying, 400, "This model's maximum context length is 16384 tokens.", "overflow"),
+        (Chat, saying, 400, "The decoder prompt (length 5951) is longer than the maximum model length", "overflow"),
+        # llama.cpp. The last is about the cache that all its requests share, so a retry can pass.
+        (Chat, saying, 400, FOR_LLAMA_CPP, "overflow"),
+        (Chat, saying, 500, FOR_LLAMA_CPP, "overflow"),
+        (Chat, saying, 500, "Context size has been exceeded.", "passing"),
+    ],
+)
+def test_a_providers_own_words_get_their_kind_and_are_passed_on(wire, answer, status, words, kind, model, talk):
+    model.respond = lambda request: answer(status, words)
+
+    fault = talk(wire.name).fault()
+
+    assert fault.kind == kind and words in fault.message
+
+
+@wires(Responses)
+def test_a_request_over_the_whole_rate_is_an_overflow_inside_a_stream_too(wire, model, talk):
+    created = next(wire.events())
+    failed = {"status": "failed", "error": {"code": "rate_limit_exceeded", "message": OVER_THE_RATE}}
+    ending = {"type": "response.failed", "response": created["response"] | failed}
+    model.respond = lambda request: stream(created, ending)
+
+    assert talk(wire.name).fault().kind == "overflow"
+
+
+@every_provider
+def test_a_403_that_names_no_cause_is_the_accounts(wire, model, talk):
+    model.respond = lambda request: Raw(403, "Forbidden", {"Content-Type": "text/plain", "Retry-After": "7"})
+
+    assert talk(wire.name).fault().kind == "account"
 
 
 @every_provider

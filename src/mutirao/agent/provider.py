@@ -30,9 +30,12 @@ from mutirao.store.home import Home
 _ASSUMED_WINDOW = 128_000
 _PROVENANCE = ("id", "signature", "provider_name", "provider_details")
 _OVERFLOW = re.compile(
-    r"context.{0,20}(length|window|size|limit)|prompt is too long|maximum prompt length|too many (input )?tokens",
+    r"context.{0,20}(length|window|size|limit)|(prompt|input) is too long|maximum (prompt|model) length"
+    r"|too many (input )?tokens|input token count",
     re.IGNORECASE,
 )
+# No retry can pass, though OpenAI says the first with a 429, and some llama.cpp builds the second with a 500.
+_OVERFLOW_AT_ANY_STATUS = re.compile(r"Request too large .* on tokens per min|exceeds the available context size")
 _UNKNOWN_NAME = re.compile(r"not a valid model", re.IGNORECASE)  # OpenRouter says so with a 400
 # Gemini's words for a reply that the model botched. That is the model's fault, and it is billed.
 _BOTCHED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
@@ -278,17 +281,18 @@ def _fault(error: errors.AgentRunError) -> ModelFault:
 
     retry_after = getattr(error, "retry_after", None)
     passing = status in (408, 409, 429) or (status or 0) >= 500
-    account = (errors.ModelAuthenticationError, errors.ModelNotFoundError, errors.ModelQuotaExceededError)
     if (
         isinstance(error, errors.ModelContextWindowExceededError)
         or status == 413
         or (status == 400 and _OVERFLOW.search(message))
+        or _OVERFLOW_AT_ANY_STATUS.search(message)
     ):
         return ModelFault("overflow", message)
     if (
-        status in (401, 402, 403, 404)
+        status in (401, 402, 404)  # the library tells a 403 for the key from OpenRouter's for flagged input
+        or isinstance(error, (errors.ModelAuthenticationError, errors.ModelNotFoundError))
+        or (isinstance(error, errors.ModelQuotaExceededError) and not retry_after)
         or _UNKNOWN_NAME.search(message)
-        or (isinstance(error, account) and not retry_after)
     ):
         return ModelFault("account", message)
     if isinstance(error, errors.ModelConnectionError) and error.phase == "connect":
