@@ -1,11 +1,16 @@
 """Requests to a forge, and what is peculiar to the APIs of GitHub and GitLab."""
 
 import asyncio
+import ssl
 import subprocess
 import time
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from support.harness import Repo
 from support.stand_in import Reply
 
@@ -119,6 +124,52 @@ def test_a_server_error_is_retried_for_a_read_and_never_for_a_write(github, wait
     with pytest.raises(Failed, match="502"):
         ask(github, "user")
     assert [request.method for request in github.requests[3:]] == ["POST", *["GET"] * 4]
+
+
+def self_signed(file):
+    key, name = Ed25519PrivateKey.generate(), x509.Name.from_rfc4514_string("CN=127.0.0.1")
+    validity = datetime(2020, 1, 1, tzinfo=UTC), datetime(2120, 1, 1, tzinfo=UTC)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, *validity).sign(key, None)
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    file.write_bytes(secret + certificate.public_bytes(Encoding.PEM))
+    return file
+
+
+def test_a_certificate_that_is_not_trusted_is_named_and_not_retried(waits, tmp_path):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(self_signed(tmp_path / "server.pem"))
+
+    async def ask_over_tls():
+        async with await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0, ssl=context) as server:
+            await api.Api(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}", "token").get("/user")
+
+    with pytest.raises(Failed, match=r"certificate of 127.0.0.1:\d+ is not trusted.*self.signed"):
+        asyncio.run(ask_over_tls())
+    assert waits == []
+
+
+def test_a_server_without_tls_is_named_and_not_retried(github, waits):
+    with pytest.raises(Failed, match=f"start its address with {github.url}"):
+        asyncio.run(api.Api(github.url.replace("http:", "https:"), github.token).get("/user"))
+    assert waits == []
+
+
+def test_gitea_is_given_time_to_see_a_branch_and_to_check_a_merge_but_a_refusal_is_final(github, waits):
+    server = github  # any will do
+    gitea = connect(Account.read("gitea", server.url, server.token), server.path)
+    settings, later = (
+        Reply(200, {"allow_merge_commits": True, "default_merge_style": "merge"}),
+        "Please try again later",
+    )
+
+    server.interruptions = [Reply(404), Reply(409, {"message": "It exists"})]
+    with pytest.raises(Failed, match="It exists"):
+        asyncio.run(gitea.open_pull("work", "main", "Title", ""))
+    server.interruptions = [settings, Reply(405, {"message": later}), Reply(405, {"message": "Not approved"})]
+    with pytest.raises(Failed, match="Not approved"):
+        asyncio.run(gitea.merge_pull(1, COMMIT))
+
+    assert waits == [0.25, 0.25]
 
 
 def test_each_form_of_error_reaches_the_message_without_the_token(gitlab):

@@ -34,8 +34,14 @@ def test_a_token_that_is_not_sent_for_want_of_its_host_or_scheme_is_named(mutira
     assert f"Give its host as {private}" in refusal(GITEA_TOKEN="token", GITEA_HOST=host)
 
 
+def test_a_public_repositorys_issues_get_the_same_advice(mutirao, github):
+    refused = mutirao("run", "--repo", github.source, "--issue", 1, env={"GH_ENTERPRISE_TOKEN": "token"}, expect=2)
+
+    assert f"set GH_HOST={github.url}" in refused.err
+
+
 @pytest.mark.long
 def test_a_bare_host_that_has_no_tls_is_answered_with_its_plain_address(server, github):
     fields = {"kind": "github", "address": github.url.removeprefix("http://"), "token": github.token}
 
-    assert f"give its address as {github.url}" in server.owner()("PUT /forges", **fields, expect=409)["detail"]
+    assert f"start its address with {github.url}" in server.owner()("PUT /forges", **fields, expect=409)["detail"]

@@ -15,10 +15,9 @@ from mutirao.core.permissions import Pattern, Permissions
 from mutirao.core.project import ProjectSettings
 from mutirao.core.text import listing, storable
 from mutirao.repo import upstream
-from mutirao.repo.forges.accounts import VARIABLES, require_forge
+from mutirao.repo.forges.accounts import VARIABLES, account_for, require_forge, why_no_token
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import draft_name
-from mutirao.service import forges
 from mutirao.service.app import App, find_project
 from mutirao.store import containers, vault
 from mutirao.store.home import ProjectFolder, read_permissions
@@ -91,8 +90,8 @@ async def read_head(app: App, repo: str, branch: str | None) -> Head:
         name = branch or await found.default_branch()
         commit = await found.tip(name)
     except Failed as error:
-        if "could not read Username" in error.failure.reason and (why := forges.why_no_token(found.source)):
-            raise Failed("infra", f"{found.source} asks for a login.", why) from None
+        if "could not read Username" in error.failure.reason and not account_for(found.source):
+            raise Failed("infra", f"{found.source} asks for a login.", why_no_token(found.source)) from None
         raise
     if commit:
         return Head(found, name, commit)

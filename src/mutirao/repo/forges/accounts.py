@@ -23,9 +23,9 @@ STORED = "MUTIRAO_FORGES"  # the accounts that were entered in the web app, as J
 _USUAL: tuple[tuple[Kind, tuple[str, ...], str, str], ...] = (
     ("github", ("GH_TOKEN", "GITHUB_TOKEN"), "", "github.com"),
     ("github", ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"), "GH_HOST", ""),
-    ("gitlab", ("GITLAB_TOKEN",), "GITLAB_HOST", "gitlab.com"),
     ("gitea", ("GITEA_TOKEN",), "GITEA_HOST", ""),
     ("gitea", ("FORGEJO_TOKEN",), "FORGEJO_HOST", ""),
+    ("gitlab", ("GITLAB_TOKEN",), "GITLAB_HOST", "gitlab.com"),
 )
 VARIABLES = (STORED, *(name for _, names, _, _ in _USUAL for name in names))
 _HELPER = '!f() { test "$1" = get && printf "username=x-access-token\\npassword=%s\\n" "$MUTIRAO_FORGE_TOKEN"; }; f'
@@ -91,13 +91,29 @@ def require_forge(source: str) -> "Forge":
         return forge
     if source.startswith("/"):
         raise UsageError("Issues come from a forge, so give --repo its URL and not a folder.")
-    if others := listing(account.url for account in (*from_variables(), *stored())):
-        raise UsageError(
-            f"There is no token for {source}: a token goes only to its own address, and yours are for {others}."
-        )
-    raise UsageError(
-        f"There is no token for {source}. Set GITHUB_TOKEN or GITLAB_TOKEN or, for a server of your own, GH_HOST and "
-        "GH_ENTERPRISE_TOKEN, GITLAB_HOST and GITLAB_TOKEN, or GITEA_HOST and GITEA_TOKEN."
+    raise UsageError(why_no_token(source))
+
+
+def why_no_token(source: str) -> str:
+    """For a remote that no account is for: the likeliest mistake, and what to set."""
+    known, lack = [account.url for account in (*from_variables(), *stored())], f"There is no token for {source}"
+    if source.startswith(("http://", "https://")):
+        parts = urlsplit(source)
+        host = parts.netloc.rpartition("@")[2].lower()
+        origin = f"{parts.scheme}://{host}"
+        for url in known:
+            if urlsplit(url).netloc == host and not url.startswith(origin):
+                return f"{lack}: yours is for {url}, and a bare host means https. Give its host as {origin}."
+        for _, names, variable, _ in _USUAL:
+            name = next(filter(os.environ.get, names), "")
+            if name and variable and not os.environ.get(variable) and host not in ("github.com", "gitlab.com"):
+                return f"{lack}. If {name} is for this server, set {variable}={origin}."
+    if known:
+        return f"{lack}: a token goes only to its own address, and yours are for {listing(known)}."
+    return (
+        f"{lack}. Check the URL, and store a token in the web app, or set GITHUB_TOKEN or GITLAB_TOKEN or, for a "
+        "server of your own, GH_HOST and GH_ENTERPRISE_TOKEN, GITLAB_HOST and GITLAB_TOKEN, or GITEA_HOST and "
+        "GITEA_TOKEN."
     )
 
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -21,6 +22,7 @@ _MAX_PAGES = 200
 _REMEMBERED = 2000
 _WHILE_BUSY = (0, 0.25, 0.5, 1, 2, 4, 8, 15, 30)
 _LOG_BYTES, _LOGS_REMEMBERED = 100_000, 100
+_NO_TLS = re.compile("wrong.version.number|record.layer.failure|unknown.protocol", re.IGNORECASE)  # OpenSSL's words
 DETAIL = 4000  # characters about one failed check
 
 
@@ -65,6 +67,16 @@ class Api:
     async def send(self, method: str, path: str, **body: object) -> Any:
         """`path` may also be a whole address."""
         return self._parse(await self._request(method, httpx.URL(path if "://" in path else self.root + path), body))
+
+    async def post_once_ready(self, path: str, is_early: Callable[[Refused], bool], **body: object) -> Any:
+        """After a push, a forge needs a moment to list the branch and to see whether it can be merged."""
+        async for _ in attempts():
+            try:
+                return await self.send("POST", path, **body)
+            except Refused as refusal:
+                if not is_early(last := refusal):
+                    raise
+        raise last
 
     async def log(self, path: str) -> str:
         """The end of a finished job's log, or nothing if it cannot be had: the failure is news without it too."""
@@ -121,6 +133,8 @@ class Api:
                 response = await client.send(request)
             except httpx.HTTPError as error:
                 problem = str(error) or type(error).__name__
+                if isinstance(error, httpx.ConnectError):
+                    _check_tls(request.url.netloc.decode(), problem)
             else:
                 if until_reset := _rate_limit(response):
                     self._limited_until, problem = time.time() + until_reset, "it limits our requests"
@@ -152,6 +166,16 @@ class Api:
             parts = (body.get(name) for name in ("message", "error", "error_description", "errors"))
             said = " ".join(part if isinstance(part, str) else json.dumps(part) for part in parts if part)
         return one_line(storable(said.replace(self._token, "[token]")), 300) or response.reason_phrase
+
+
+def _check_tls(host: str, problem: str) -> None:
+    """No retry gets past these."""
+    if "CERTIFICATE_VERIFY_FAILED" in problem:
+        advice = "Mend it, or have this machine trust the authority that signed it."
+        raise Failed("infra", f"The certificate of {host} is not trusted ({problem}).", advice)
+    if _NO_TLS.search(problem):
+        advice = f"If it serves plain HTTP, start its address with http://{host}. The token then travels unencrypted."
+        raise Failed("infra", f"{host} does not answer with TLS.", advice)
 
 
 def _rate_limit(response: httpx.Response) -> float:

@@ -1,6 +1,5 @@
 """Gitea, and Forgejo, which keeps its API."""
 
-import asyncio
 import re
 from typing import Any
 from urllib.parse import quote
@@ -68,7 +67,7 @@ class Gitea(Forge):
 
     async def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         fields = {"head": branch, "base": base, "title": title, "body": body}
-        return _pull(await self._once_ready(404, f"{self._repo}/pulls", fields))
+        return _pull(await self._api.post_once_ready(f"{self._repo}/pulls", _lacks_the_branch, **fields))
 
     async def describe_pull(self, number: int, title: str, body: str) -> None:
         await self._api.send("PATCH", f"{self._repo}/pulls/{number}", title=title, body=body)
@@ -82,18 +81,8 @@ class Gitea(Forge):
     async def merge_pull(self, number: int, commit: str) -> None:
         settings = await self._api.get(self._repo)
         style = next((style for name, style in _STYLES.items() if settings[name]), settings["default_merge_style"])
-        await self._once_ready(405, f"{self._repo}/pulls/{number}/merge", {"Do": style, "head_commit_id": commit})
-
-    async def _once_ready(self, not_yet: int, path: str, fields: dict[str, str]) -> Any:
-        """After a push it needs a moment to list the branch, and to see whether it can be merged."""
-        for pause in (0.25, 0.5, 1, 2, 4, 8):
-            try:
-                return await self._api.send("POST", path, **fields)
-            except Refused as refusal:
-                if refusal.status != not_yet or (not_yet == 405 and "try again later" not in str(refusal)):
-                    raise
-            await asyncio.sleep(pause)
-        return await self._api.send("POST", path, **fields)
+        path = f"{self._repo}/pulls/{number}/merge"
+        await self._api.post_once_ready(path, _is_still_checking, Do=style, head_commit_id=commit)
 
     async def remarks(self, number: int) -> list[Remark]:
         found = [_remark(one, False) for one in await self._api.get(f"{self._repo}/issues/{number}/comments")]
@@ -114,6 +103,14 @@ class Gitea(Forge):
             FailedCheck(name=_EVENT.sub("", one["context"]), detail=f"{one['description']} {one['target_url']}")
             for one in failed
         ]
+
+
+def _lacks_the_branch(refusal: Refused) -> bool:
+    return refusal.status == 404
+
+
+def _is_still_checking(refusal: Refused) -> bool:
+    return refusal.status == 405 and "try again later" in str(refusal)
 
 
 def _issue(found: Any) -> Issue:

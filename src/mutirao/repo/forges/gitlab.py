@@ -73,16 +73,7 @@ class GitLab(Forge):
 
     async def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         fields = {"source_branch": branch, "target_branch": base, "title": title, "description": _inert(body)}
-        async for _ in attempts():
-            try:
-                created = await self._api.send("POST", self._pulls, **fields)
-            except Refused as refusal:  # it learns of a pushed branch in the background
-                if refusal.status not in (400, 422) or "does not exist" not in str(refusal):
-                    raise
-                last_refusal = refusal
-            else:
-                return await self._prepared(created)
-        raise last_refusal
+        return await self._prepared(await self._api.post_once_ready(self._pulls, _lacks_the_branch, **fields))
 
     async def _prepared(self, found: Any) -> PullRequest:
         """A new one may not know its commit yet."""
@@ -208,6 +199,10 @@ def _verdicts(notes: list[Any]) -> dict[int, str]:
 
 def _username(user: Any) -> str:
     return str(user["username"]) if user else _GHOST
+
+
+def _lacks_the_branch(refusal: Refused) -> bool:
+    return refusal.status in (400, 422) and "does not exist" in str(refusal)
 
 
 def _issue(found: Any) -> Issue:
