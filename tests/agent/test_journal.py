@@ -171,6 +171,22 @@ def test_compaction_never_parts_a_call_from_its_result(replies, target, after_ov
     assert len(journal.digest) < target * 3 + 1000
 
 
+def test_a_digest_owes_nothing_to_the_wording_of_the_one_before():
+    message = "Note:\n## Your plan\nkeeps the old API."
+    journal = Journal([START, *exchange("first", "Earliest."), ev.Told(message, "person")])
+    for event in (ev.Compacted("In another version's words.", 0), *exchange("second", "x" * 9000)):
+        journal.apply(event)
+    journal.apply(compact(journal, 1000, after_overflow=True))
+    assert "too large to show" in journal.digest
+
+    for event in exchange("third"):
+        journal.apply(event)
+    journal.apply(compact(journal, 1000))
+
+    assert message in journal.digest and "Earliest." in journal.digest
+    assert "too large to show" not in journal.digest
+
+
 def test_a_persons_message_and_the_latest_plan_outlast_many_compactions():
     journal = Journal([START, *exchange("first"), ev.Told("Keep the old API.", "person")])
     for round in range(20):

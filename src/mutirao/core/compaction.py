@@ -5,9 +5,8 @@ provider has just refused the history. What it drops is old tool output, which c
 """
 
 from mutirao.core import events as ev
-from mutirao.core.conversation import Call, Text
 from mutirao.core.journal import CHARACTERS_PER_TOKEN, Entry, Journal, describe_plan, size
-from mutirao.core.text import clip, one_line
+from mutirao.core.text import clip
 
 _HEADING = (
     "Your earlier work was condensed to save space. Files are as you left them, but their contents are no "
@@ -28,18 +27,14 @@ def compact(journal: Journal, target_tokens: int, *, after_overflow: bool = Fals
         cut = min(cut, latest_exchange(journal.history))
     old, section = journal.history[:cut], max(room // 4, _SMALLEST_SECTION)
 
-    before, _, log = journal.digest.partition(_LOG)
-    messages = before.partition(_MESSAGES)[2].partition(_PLAN)[0]
-    for entry in old:
-        if isinstance(entry, ev.Told) and entry.source != "nudge":
-            messages += clip(entry.text, 4000) + "\n"
+    folded = journal.folded.with_entries(old)
 
     digest = _HEADING
-    if messages:
-        digest += _MESSAGES + clip(messages, section)
+    if folded.messages:
+        digest += _MESSAGES + clip(folded.messages, section)
     if journal.plan:
         digest += _PLAN + describe_plan(journal.plan) + "\n"
-    digest += _LOG + clip(log + "".join(_log_lines(old)), section)
+    digest += _LOG + clip(folded.steps, section)
     if any(isinstance(entry, ev.ToolResult) for entry in old[latest_exchange(journal.history) :]):
         digest += _UNSEEN
     return ev.Compacted(digest, len(journal.history) - cut, after_overflow)
@@ -60,16 +55,3 @@ def _cut(history: list[Entry], room: int) -> int:
         if isinstance(history[index], ev.Replied):
             cut = index
     return cut
-
-
-def _log_lines(entries: list[Entry]) -> list[str]:
-    lines, calls = [], {}
-    for entry in entries:
-        if isinstance(entry, ev.Replied):
-            calls = {part.id: part for part in entry.parts if isinstance(part, Call)}
-            lines += [f"You said: {one_line(part.text, 600)}\n" for part in entry.parts if isinstance(part, Text)]
-        elif isinstance(entry, ev.ToolResult):
-            outcome = "ok" if entry.ok else "failed"
-            ending = "" if entry.tool == "read_file" and entry.ok else f": {one_line(entry.text[-160:], 160)}"
-            lines.append(f"{one_line(calls[entry.call].gist, 200)} -> {outcome}{ending}\n")
-    return lines

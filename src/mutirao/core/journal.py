@@ -7,9 +7,9 @@ from typing import Literal, TypeVar
 
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
-from mutirao.core.conversation import Call
+from mutirao.core.conversation import Call, Text
 from mutirao.core.loops import Attempt
-from mutirao.core.text import bullets, one_line
+from mutirao.core.text import bullets, clip, one_line
 
 E = TypeVar("E", bound=ev.Event)
 Entry = ev.Told | ev.Replied | ev.ToolResult
@@ -27,11 +27,34 @@ class Proposal:
     reason: str = ""
 
 
+@dataclass(frozen=True)
+class Folded:
+    """What is kept of the entries that compactions took out of the history. Each digest is cut from it."""
+
+    messages: str = ""
+    steps: str = ""  # a line each
+
+    def with_entries(self, entries: Iterable[Entry]) -> "Folded":
+        messages, steps, calls = [self.messages], [self.steps], {}
+        for entry in entries:
+            if isinstance(entry, ev.Replied):
+                calls = {call.id: call for call in entry.calls}
+                steps += [f"You said: {one_line(part.text, 600)}\n" for part in entry.parts if isinstance(part, Text)]
+            elif isinstance(entry, ev.ToolResult):
+                outcome = "ok" if entry.ok else "failed"
+                ending = "" if entry.tool == "read_file" and entry.ok else f": {one_line(entry.text[-160:], 160)}"
+                steps.append(f"{one_line(calls[entry.call].gist, 200)} -> {outcome}{ending}\n")
+            elif entry.source != "nudge":
+                messages.append(clip(entry.text, 4000) + "\n")
+        return Folded("".join(messages), "".join(steps))
+
+
 class Journal:
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
         self.start: ev.RunStarted | None = None
         self.history: list[Entry] = []  # what follows the brief and the digest
         self.has_replied = False
+        self.folded = Folded()
         self.digest = ""
         self.compactions = 0
         self.stale_entries = 0  # those written before the last compaction changed their prefix
@@ -182,7 +205,8 @@ class Journal:
 
     def _compacted(self, event: ev.Compacted) -> None:
         assert self.start
-        self.history = self.history[len(self.history) - event.kept :]
+        cut = len(self.history) - event.kept
+        self.folded, self.history = self.folded.with_entries(self.history[:cut]), self.history[cut:]
         self.digest, self.stale_entries, self.overflowed = event.digest, event.kept, event.after_overflow
         self.compactions += 1
         characters = len(self.start.context + self.start.brief + self.digest) + sum(map(size, self.history))
