@@ -6,7 +6,6 @@ on the engine's loop.
 
 import asyncio
 import json
-import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
@@ -22,6 +21,7 @@ from procrastinate.manager import JobManager, get_channel_for_queues
 from psycopg import AsyncConnection
 from psycopg.errors import RaiseException
 
+from mutirao.core.logs import silence
 from mutirao.store import jobs
 from mutirao.store.storage import Outage
 
@@ -110,9 +110,7 @@ class Workers:
         self._app.periodic(cron="* * * * * *")(sweep)
         self._closing: Future[None] = Future()
         self._closed: Future[None] = Future()
-        for library in ("procrastinate", "psycopg"):  # the node says once what they would say at every try
-            logging.getLogger(library).propagate = False
-            logging.getLogger(library).handlers = [logging.NullHandler()]
+        silence("procrastinate", "psycopg")  # the node says once what they would say at every try
 
     @property
     def ids(self) -> list[int]:

@@ -1,7 +1,6 @@
 """The outlets that the environment asks for. A library is imported only once it is asked for."""
 
 import asyncio
-import logging
 import os
 import re
 import time
@@ -10,6 +9,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from mutirao.core.errors import UsageError
+from mutirao.core.logs import silence
 from mutirao.outlets import cursors
 from mutirao.outlets.follower import Follower, Outlet
 from mutirao.service.app import App
@@ -56,7 +56,7 @@ def receivers() -> "list[Receiver]":
     address = _variable("MUTIRAO_URL").rstrip("/")
     if address and not re.fullmatch(r"https?://[^\s@?#]+", address):
         raise UsageError("MUTIRAO_URL is the web app's address, such as https://mutirao.example.org.")
-    _silence("apprise")
+    silence("apprise")  # its log lines can quote addresses, which hold secrets
     try:
         from mutirao.outlets.receivers import read_receivers
     except ModuleNotFoundError:
@@ -78,7 +78,7 @@ def _telemetry(app: App) -> list[Outlet]:
     if any(_otlp(signal, "PROTOCOL") not in ("", "http/protobuf") for signal in signals):
         app.tell("Telemetry is off: Mutirão speaks only OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf.")
         return []
-    _silence("opentelemetry")
+    silence("opentelemetry")  # its log lines can quote headers, which hold secrets
     try:
         from mutirao.outlets.otlp import Metrics, Traces
 
@@ -100,9 +100,3 @@ def _variable(name: str) -> str:
 
 def _needs_extra(setting: str, extra: str) -> str:
     return f"{setting} is set, which needs the `{extra}` extra. Install Mutirão again as `mutirao[{extra}]`."
-
-
-def _silence(library: str) -> None:
-    """Its log lines can quote addresses and headers, which hold secrets."""
-    logger = logging.getLogger(library)
-    logger.handlers, logger.propagate = [logging.NullHandler()], False
