@@ -13,7 +13,7 @@ from support import peek
 from support.backlogs import arguments, title_of
 from support.harness import Mutirao, wait_until
 from support.model import done, sh, verdict, write
-from support.nodes import Cluster, Sleeper, be_another_machine, node_of
+from support.nodes import Cluster, Hang, Sleeper, be_another_machine, node_of
 from support.postgres import Postgres, needs_postgres
 
 from mutirao.core import events as ev
@@ -81,6 +81,31 @@ def test_a_frozen_node_is_fenced_out_and_its_sandbox_can_no_longer_change_the_fi
     assert cluster.count("agent.turn_resumed") == 1
     assert peek.faults(mutirao) == []
     assert frozen.process.is_alive()
+
+
+def test_a_node_whose_engine_hangs_counts_as_frozen_after_ninety_seconds(cluster, mutirao, model, tmp_path):
+    def heartbeat():
+        return mutirao.sql("SELECT last_heartbeat FROM procrastinate_workers ORDER BY id LIMIT 1")
+
+    sleeper, hang = Sleeper(), Hang(tmp_path)
+    model.script(EDIT, sleeper.call, done())
+    cluster.join("hung", prepare=hang.prepare)
+    following = mutirao.start(*mutirao.run_arguments())
+    wait_until(sleeper.alive)
+
+    hang.has_lasted(85)
+    for _ in range(2):  # the first may have been on its way
+        last = heartbeat()
+        wait_until(lambda last=last: heartbeat() != last)
+
+    hang.has_lasted(90)
+    cluster.join("other")
+    wait_until(lambda: len(model.requests) >= 3)
+    hang.end()
+
+    assert following.wait().code == 0
+    assert [node_of(request) for request in model.of("developer")] == ["hung", "hung", "other"]
+    assert cluster.count("agent.turn_resumed") == 1
 
 
 def test_a_node_frozen_inside_a_transaction_holds_up_nobody_for_long(mutirao):

@@ -1,7 +1,9 @@
 """Several real workers on one home."""
 
+import time
 import uuid
 
+from mutirao.engine.node import Node
 from mutirao.repo import leftovers
 from mutirao.sandbox import sandbox
 from support.harness import processes_with, wait_until
@@ -22,6 +24,37 @@ class Sleeper:
 def be_another_machine():
     """Its sandboxes are then out of the others' reach, and theirs out of its own."""
     leftovers.MACHINE = sandbox.MACHINE = uuid.uuid4().hex[:6]
+
+
+class Hang:
+    """Blocks a node's engine between two ticks, and says how long ago the last one was."""
+
+    def __init__(self, folder):
+        self._age, self._begun = folder / "hang", folder / "hang.begun"
+
+    def prepare(self):
+        tick = Node._tick
+
+        def tick_or_hang(node):
+            def is_over():
+                self._begun.touch()
+                seconds = int(self._age.read_text())
+                node.ticked_at = time.monotonic() - seconds
+                return not seconds
+
+            if self._age.exists():
+                wait_until(is_over, 600)
+            return tick(node)
+
+        Node._tick = tick_or_hang
+
+    def has_lasted(self, seconds):
+        (draft := self._age.with_suffix(".new")).write_text(str(seconds))
+        draft.replace(self._age)
+        wait_until(self._begun.exists)
+
+    def end(self):
+        self.has_lasted(0)
 
 
 class Cluster:
