@@ -16,6 +16,7 @@ services:
     build: {context: ., target: server}
     command: [up, --no-browser, --host, 0.0.0.0, --url, "${MUTIRAO_URL:-http://localhost:7331}"]
     environment: *variables
+    env_file: .env
     ports: ["127.0.0.1:7331:7331"]
     volumes:
       - /var/lib/mutirao:/var/lib/mutirao  # the engine mounts trees by this path, so it must be the host's too

@@ -1,4 +1,5 @@
 import re
+import shlex
 import shutil
 import threading
 from datetime import datetime
@@ -159,3 +160,14 @@ def test_the_demo_decides_nothing_for_another_project(mutirao, model):
 
     assert [task["state"] for task in mutirao.tasks()] == ["in_progress", "merged"]
     assert [approval["id"] for approval in mutirao.approvals()] == [waiting["approval"]]
+
+
+def test_the_hint_to_merge_works_from_the_folder_in_which_it_is_shown(mutirao, model, repo, tmp_path):
+    mutirao("config", "--repo", Repo(tmp_path / "other").path)
+    model.script(write("new.txt", "new"), done())
+    mutirao.run()
+
+    assert "`mutirao merge --all` lands 1 task" in mutirao("report").out
+    (command,) = re.findall(r"`mutirao (.*)` lands", mutirao("report", cwd=tmp_path).out)
+    mutirao(*shlex.split(command), cwd=tmp_path)
+    assert "new.txt" in repo.files()

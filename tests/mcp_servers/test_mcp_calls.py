@@ -228,9 +228,9 @@ def test_a_bad_file_or_a_missing_extra_blocks_a_task_until_it_is_mended(mutirao,
     model.script(FINISH)
     assert "bare.role: there is no such key" in mutirao(*mutirao.run_arguments(), expect=1).out
     configure(bare=bare.entry)
-    assert "Install mutirao[mcp]" in mutirao("doctor", prepare=WITHOUT_THE_EXTRA, expect=1).out
+    assert "'.[mcp]'" in mutirao("doctor", prepare=WITHOUT_THE_EXTRA, expect=1).out
     mutirao("resume", "--all")
-    assert "Install mutirao[mcp]" in mutirao("work", prepare=WITHOUT_THE_EXTRA, expect=1).out
+    assert "'.[mcp]'" in mutirao("work", prepare=WITHOUT_THE_EXTRA, expect=1).out
     assert not model.requests
     mutirao("resume", "--all")
     assert mutirao.work()["state"] == "awaiting_user"

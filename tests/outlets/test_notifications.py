@@ -67,7 +67,7 @@ def test_bad_settings_are_refused_before_work_is_queued(mutirao, receiver):
     unknown = complaint({"MUTIRAO_NOTIFY": f"{receiver.url} nosuch://hunter2"})
     assert "URL 2 in MUTIRAO_NOTIFY" in unknown and "hunter2" not in unknown
     assert "MUTIRAO_URL" in complaint({"MUTIRAO_NOTIFY": receiver.url, "MUTIRAO_URL": "team.example.org"})
-    assert "mutirao[notifications]" in complaint({"MUTIRAO_NOTIFY": receiver.url}, prepare=without_the_extras)
+    assert "'.[notifications]'" in complaint({"MUTIRAO_NOTIFY": receiver.url}, prepare=without_the_extras)
     assert not mutirao.home.exists()
 
 

@@ -56,7 +56,7 @@ def test_a_task_is_one_trace_across_engines_and_holds_none_of_its_text(mutirao, 
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({}, "mutirao[telemetry]"),
+        ({}, "'.[telemetry]'"),
         ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "http/protobuf"),
         ({"OTEL_SDK_DISABLED": "TRUE"}, ""),
         ({"OTEL_TRACES_EXPORTER": "none", "OTEL_METRICS_EXPORTER": "none"}, ""),

@@ -205,6 +205,7 @@ def test_a_secret_in_the_summary_is_not_published_and_cannot_be_waived(mutirao, 
     (finding,) = task["evidence"]["scan"]["findings"]
     assert finding["path"] == "(commit message)"
     assert "cannot be waived" in mutirao("waive", task["id"], finding["id"], expect=2).err
+    assert "Nobody can waive" in model.of("developer")[-1].last
     assert repo.git("branch", "--list", "mutirao/*") == ""
 
 
@@ -215,18 +216,24 @@ def test_a_secret_already_on_the_base_does_not_fail_the_task(mutirao, model, rep
     assert mutirao.run()["rounds"] == 0
 
 
-def test_a_person_waives_a_finding_and_the_suppression_stays_flagged(mutirao, model):
-    source = EVAL.replace("(x)\n", "(x)  # noqa\n")
-    model.script([write("a.py", source), done()], call("report_blocked", reason="A false alarm."))
+def test_a_person_waives_each_finding_and_the_suppression_stays_flagged(mutirao, model):
+    files = [write("a.py", EVAL.replace("(x)\n", "(x)  # noqa\n")), write("b.py", EVAL)]
+    model.script([*files, done()], call("report_blocked", reason="False alarms."))
     task = mutirao.run(expect=1)
-    (finding,) = task["evidence"]["scan"]["findings"]
+    first, second = (finding["id"] for finding in task["evidence"]["scan"]["findings"])
 
-    assert finding["id"] in mutirao("waive", task["id"], "unknown", expect=2).err
-    mutirao("waive", task["id"], finding["id"])
+    assert first in mutirao("waive", task["id"], "unknown", expect=2).err
+    for _ in range(2):
+        assert mutirao("waive", task["id"], first).out.endswith(f"Still blocking: {second}.\n")
+    shown = mutirao("status", task["id"]).out
+    assert "1 blocking finding" in shown and f"mutirao waive {task['id']} {second}" in shown
+    mutirao("waive", task["id"], second)
     task = mutirao.work()
 
     assert (task["state"], task["flags"]) == ("awaiting_user", ["suppressions were added: a.py"])
-    assert task["evidence"]["scan"]["waived"] == [finding["id"]]
+    assert task["evidence"]["scan"]["waived"] == [first, second]
+    assert [event["type"] for event in mutirao.events()].count("task.finding_waived") == 2
+    assert "a finding waived" in mutirao("status").out
 
 
 def test_a_scan_that_could_not_run_blocks_without_a_round_and_resumes_at_the_scan(mutirao, model):

@@ -140,7 +140,11 @@ def waive(task: options.Task, finding: str) -> None:
     """Accept one of SecOps' findings for a task."""
     from mutirao.service import steering
 
-    _recorded(app := options.open_app(), f"Waived {finding} for {steering.waive(app, task, finding).id}.")
+    found, left = steering.waive(app := options.open_app(), task, finding)
+    if left:
+        Terminal().line(f"Waived {finding} for {found.id}. Still blocking: {listing(left)}.")
+    else:
+        _recorded(app, f"Waived {finding} for {found.id}.")
 
 
 @commands.command()

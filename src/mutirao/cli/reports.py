@@ -51,11 +51,17 @@ def next_steps(out: Terminal, report: Report) -> None:
 
 
 def _merge_hint(report: Report) -> str:
-    held = [view.task.id for view in report.ready if view.task.id in report.held and view.task.kind == "infrastructure"]
-    if held:  # everything else builds on it
-        return f"Infra's branch is flagged, so read it first. Then `mutirao merge {held[0]}` and `mutirao merge --all`."
-    landing = len(report.ready) - len(report.held)
-    return f"`mutirao merge --all` lands {count(landing, 'task')}." if landing else ""
+    return " ".join(filter(None, (_merge_hint_for(report, project_id) for project_id in report.repo_options)))
+
+
+def _merge_hint_for(report: Report, project_id: str) -> str:
+    ready = [view.task for view in report.ready if view.project.id == project_id]
+    command = f"`mutirao merge --all{report.repo_options[project_id]}`"
+    held = [task for task in ready if task.id in report.held]
+    for task in held:
+        if task.kind == "infrastructure":  # everything else builds on it
+            return f"Infra's branch is flagged, so read it first. Then `mutirao merge {task.id}` and {command}."
+    return f"{command} lands {count(len(ready) - len(held), 'task')}." if len(ready) > len(held) else ""
 
 
 def show(out: Terminal, report: Report) -> None:

@@ -22,6 +22,14 @@ class NotFound(UsageError):
     """There is no such thing, or none that this person may know of."""
 
 
+class MissingExtra(UsageError):
+    def __init__(self, what: str, extra: str) -> None:
+        super().__init__(
+            f"{what} needs the `{extra}` extra. In Mutirão's checkout, run `uv tool install '.[{extra}]'` or "
+            f"`pipx install --force '.[{extra}]'`, naming your other extras too."
+        )
+
+
 class StillPaused(UsageError):
     """Resuming would change nothing until a budget is raised."""
 

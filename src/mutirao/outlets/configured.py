@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from mutirao.core.errors import UsageError
+from mutirao.core.errors import MissingExtra, UsageError
 from mutirao.core.logs import silence
 from mutirao.outlets import cursors
 from mutirao.outlets.follower import Follower, Outlet
@@ -60,7 +60,7 @@ def receivers() -> "list[Receiver]":
     try:
         from mutirao.outlets.receivers import read_receivers
     except ModuleNotFoundError:
-        raise UsageError(_needs_extra("MUTIRAO_NOTIFY", "notifications")) from None
+        raise MissingExtra("MUTIRAO_NOTIFY", "notifications") from None
     return read_receivers(urls, address)
 
 
@@ -84,7 +84,7 @@ def _telemetry(app: App) -> list[Outlet]:
 
         return [Traces() if signal == "TRACES" else Metrics() for signal in signals]
     except ModuleNotFoundError:
-        app.tell(f"Telemetry is off: {_needs_extra('an OTLP endpoint', 'telemetry')}")
+        app.tell(f"Telemetry is off: {MissingExtra('an OTLP endpoint', 'telemetry')}")
     except (ValueError, OSError) as error:
         app.tell(f"Telemetry is off: OpenTelemetry refused an OTEL_* variable ({type(error).__name__}).")
     return []
@@ -96,7 +96,3 @@ def _otlp(signal: str, setting: str) -> str:
 
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
-
-
-def _needs_extra(setting: str, extra: str) -> str:
-    return f"{setting} is set, which needs the `{extra}` extra. Install Mutirão again as `mutirao[{extra}]`."

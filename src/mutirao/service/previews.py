@@ -47,9 +47,7 @@ async def preview(
     if project.settings.on_runner:
         raise UsageError("A project on a runner has no preview. Check the task's branch out there instead.")
     if not (command := start or project.settings.start):
-        raise UsageError(
-            "The project has no start command. Approve its plan, pass --start CMD, or set one in its settings."
-        )
+        raise UsageError("The project has no start command. Pass --start CMD, or set one in its settings.")
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -84,7 +84,8 @@ def _developer(app: App, task: Task) -> Run | None:
     return Run(app.db, rows[0]) if rows else None
 
 
-def waive(app: App, name: str, finding_id: str) -> Task:
+def waive(app: App, name: str, finding_id: str) -> tuple[Task, list[str]]:
+    """Return the task, and the findings that still block it."""
     with app.changing(name, "maintainer") as (tx, task):
         scans = log.of_task(tx, task.id, ev.Scanned)
         findings = {finding.id: finding for finding in scans[-1].result.blocking} if scans else {}
@@ -96,8 +97,10 @@ def waive(app: App, name: str, finding_id: str) -> Task:
             )
         if findings[finding_id].secret:
             raise UsageError("A credential cannot be waived, since it would be published. Have it built at run time.")
-        task = tx.update(task, waived=(*task.waived, finding_id))
-        tx.emit(Source.of(task, app.person), ev.FindingWaived(finding_id))
-        if task.state == "blocked" and set(findings) <= set(task.waived):
+        if finding_id not in task.waived:
+            task = tx.update(task, waived=(*task.waived, finding_id))
+            tx.emit(Source.of(task, app.person), ev.FindingWaived(finding_id))
+        left = [known for known in findings if known not in task.waived]
+        if task.state == "blocked" and not left:
             lifecycle.start_gates(tx, task)
-        return tx.get(Task, task.id)
+        return tx.get(Task, task.id), left

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from mutirao.core.errors import MutiraoError, UsageError
+from mutirao.core.errors import MissingExtra, MutiraoError, UsageError
 from mutirao.store import pairing, tables
 from mutirao.store.home import Home
 from mutirao.store.rows import new_id
@@ -173,7 +173,5 @@ def _storage(home: Home, node: str) -> Storage:
     try:
         from mutirao.store.postgres import Postgres
     except ModuleNotFoundError:
-        raise UsageError(
-            "PostgreSQL needs the `postgres` extra. Install Mutirão again as `mutirao[postgres]`."
-        ) from None
+        raise MissingExtra("PostgreSQL", "postgres") from None
     return Postgres(home, node)

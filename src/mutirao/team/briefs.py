@@ -142,10 +142,15 @@ def after_review(reviews: Sequence[Review], notes: Sequence[str]) -> str:
 
 
 def after_scan(findings: Sequence[Finding]) -> str:
+    way_out = (
+        "Nobody can waive a credential: remove it or, if a test needs one, build it at run time."
+        if any(finding.secret for finding in findings)
+        else "If a finding is a false alarm that you cannot reasonably avoid, stop and explain that, and a person "
+        "can waive it. Otherwise:"
+    )
     return (
         f"The security scan refused your commit:\n{bullets(map(str, findings[:30]))}\n\n"
-        "Suppression comments are ignored. If a finding is a false alarm that you cannot reasonably avoid, "
-        f"stop and explain that, and a person can waive it. Otherwise: {_AGAIN}"
+        f"Suppression comments are ignored. {way_out} {_AGAIN}"
     )
 
 

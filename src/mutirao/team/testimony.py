@@ -29,12 +29,13 @@ def of_evidence(task: Task, evidence: Evidence) -> Iterator[Fact]:
         yield from _review(task, review)
     if scan := evidence.scan:
         unscanned = f"; {listing(scan.unscanned)} scanned for secrets only" if scan.unscanned else ""
-        outcome = scan.error or count(len(scan.blocking), "blocking finding")
+        blocking = [finding for finding in scan.blocking if finding.id not in task.waived]
+        outcome = scan.error or count(len(blocking), "blocking finding")
         yield Fact("SecOps", outcome + unscanned, "green" if scan.outcome == "pass" else "red")
         for finding in scan.findings[:20]:
-            weight = "waived" if finding.id in scan.waived else "blocks" if finding.blocking else "advisory"
+            weight = "waived" if finding.id in task.waived else "blocks" if finding.blocking else "advisory"
             yield Fact("", f"{weight}: {finding}")
-        if task.failure and (waivable := [finding.id for finding in scan.blocking if not finding.secret]):
+        if task.failure and (waivable := [finding.id for finding in blocking if not finding.secret]):
             yield Fact("", f"If it is a false alarm: mutirao waive {task.id} {waivable[0]}")
     yield from (Fact("flag", flag, "yellow") for flag in evidence.flags)
     yield from (Fact("notice", notice, "yellow") for notice in evidence.notices)

@@ -71,7 +71,13 @@ def labels(task: Task) -> str:
     if not evidence:
         return ""
     unproven = any(not all(review.proofs) for review in evidence.reviews[:1])
-    return ", unchecked" * evidence.unchecked + ", flagged" * bool(evidence.flags) + ", a criterion unproven" * unproven
+    marks = {
+        "unchecked": evidence.unchecked,
+        "flagged": evidence.flags,
+        "a criterion unproven": unproven,
+        "a finding waived": evidence.scan and evidence.scan.waived,
+    }
+    return "".join(f", {mark}" for mark, applies in marks.items() if applies)
 
 
 def cost(spent: Budget) -> str:

@@ -34,7 +34,11 @@ def narrate(event: ev.Event) -> list[Span]:
             lines = event.text.strip().splitlines() or [""]
             return [("  " + one_line(" ".join(lines[-2:]) if lines[-1].startswith("[") else lines[0], 140), "dim")]
         case ev.ActionCreated(action=action) if event.key.startswith(STEP) and action.type == "terminal":
-            return [("$ ", "dim"), one_line(action.subject, 140)]
+            # A check is judged, and so told, before the services that it needs are started.
+            return [
+                ("services, first: $ " if event.key == f"{STEP}services" else "$ ", "dim"),
+                one_line(action.subject, 140),
+            ]
         case ev.McpToolsOffered():
             servers = listing(dict.fromkeys(tool.server for tool in event.tools))
             has = f"has {count(len(event.tools), 'MCP tool')}" + (f" from {servers}." if servers else ".")

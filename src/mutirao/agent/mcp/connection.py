@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import os
 import shutil
 import sys
@@ -22,6 +21,7 @@ from mutirao.agent.mcp import tether
 from mutirao.agent.mcp.config import Server
 from mutirao.agent.mcp.servers import ServerFault
 from mutirao.agent.tools.tool import Answer, Signature
+from mutirao.core.logs import silence
 from mutirao.core.text import clip, one_line
 
 T = TypeVar("T")
@@ -32,9 +32,7 @@ _MAX_LOG_BYTES = 1_000_000
 _NOT_RUN = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND, types.INVALID_REQUEST)
 
 # The SDK logs a traceback, with the text, for each stray line that a server prints. Its faults reach us as errors.
-for _logger in map(logging.getLogger, ("mcp", "client")):
-    _logger.addHandler(logging.NullHandler())
-    _logger.propagate = False
+silence("mcp", "client")
 
 
 class Connection:

@@ -4,7 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from mutirao.agent.tools.tool import Signature
-from mutirao.core.errors import UsageError
+from mutirao.core.errors import MissingExtra
 from mutirao.store.home import Home
 
 if TYPE_CHECKING:
@@ -55,9 +55,7 @@ class Servers:
         try:
             from mutirao.agent.mcp.connection import Connection
         except ImportError:
-            raise UsageError(
-                f"{self.file} names a server, but the MCP library is not installed. Install mutirao[mcp]."
-            ) from None
+            raise MissingExtra(f"A server in {self.file}", "mcp") from None
         root = self._home.root
         connection = self._connections[owner, name] = Connection(server, root / "mcp" / owner / name, root / "projects")
         self._holders.add(connection.holder)
