@@ -1,3 +1,4 @@
+import gzip
 import shutil
 import signal
 import sqlite3
@@ -52,6 +53,33 @@ def test_a_damaged_backup_restores_nothing(mutirao, unfinished, tmp_path):
 
     assert "not a whole Mutirão backup" in refusal.err
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.database("sqlite")
+def test_a_backup_holds_nothing_that_was_deleted(mutirao, unfinished, tmp_path):
+    with closing(sqlite3.connect(database := mutirao.home / "mutirao.db")) as db:
+        db.executescript(f"""PRAGMA secure_delete = OFF; INSERT INTO people VALUES ('gone', '{"forgotten" * 9000}');
+            DELETE FROM people WHERE name = 'gone'; PRAGMA wal_checkpoint""")
+    assert b"forgotten" in database.read_bytes()
+
+    mutirao("backup", saved := tmp_path / "saved.tar.gz")
+
+    assert b"forgotten" not in gzip.decompress(saved.read_bytes())
+
+
+@pytest.mark.database("sqlite")
+def test_a_damaged_log_makes_no_backup(mutirao, unfinished, tmp_path):
+    with closing(sqlite3.connect(database := mutirao.home / "mutirao.db")) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        root = "SELECT (rootpage - 1) * page_size FROM sqlite_master, pragma_page_size WHERE name = 'events'"
+        (offset,) = db.execute(root).fetchone()
+    with database.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(100))
+    (folder := tmp_path / "backups").mkdir()
+
+    assert "malformed" in mutirao("backup", folder / "saved.tar.gz", expect=1).err
+    assert not any(folder.iterdir())
 
 
 def test_a_backup_is_refused_while_an_engine_could_change_the_trees(mutirao, model, tmp_path):

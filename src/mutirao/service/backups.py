@@ -19,6 +19,7 @@ from mutirao.store.tables import tasks
 from mutirao.team.team import tree_name
 
 _A_DAY = 24 * 3600
+_PACK = ("tar", "--use-compress-program=gzip -1", "-cf")  # the default level takes nearly twice as long
 _AT_WORK = "An engine is at work. Stop it first with Ctrl-C or SIGTERM, which loses nothing."
 
 
@@ -32,13 +33,17 @@ async def back_up(app: App, file: Path) -> None:
     with app.db.lock("engine", wait=False) as held, TemporaryDirectory(dir=file.parent, prefix=".mutirao-") as scratch:
         if not held:
             raise MutiraoError(_AT_WORK)
-        copy = Home(root=Path(scratch).resolve())
-        with closing(Database(copy)) as saved, app.db.read() as tx:
-            transfer.copy_all(tx, saved)
+        copy, archive = Home(root=Path(scratch).resolve()), Path(scratch, "archive")
+        with app.db.read() as tx:
+            if app.db.storage.is_shared:
+                with closing(Database(copy)) as saved:
+                    transfer.copy_all(tx, saved)
+            else:  # a vacuum is its own transaction and, unlike a copy of the pages, takes nothing that was deleted
+                tx.driver.commit()
+                tx.driver.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(copy.database)])
         members = b"".join(os.fsencode(path.relative_to(home.root)) + b"\0" for path in await _contents(home, copy))
-        archive = copy.root / "archive"
         sources: list[str | Path] = ["-C", copy.root, copy.database.name, "-C", home.root, "--null", "-T", "-"]
-        if (result := await execute(["tar", "-czf", archive, *sources], stdin=members, timeout=_A_DAY)).code:
+        if (result := await execute([*_PACK, archive.resolve(), *sources], stdin=members, timeout=_A_DAY)).code:
             raise MutiraoError(f"The backup failed: {result.complaint}.")
         archive.chmod(0o600)
         with archive.open("rb") as written:

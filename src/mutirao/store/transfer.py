@@ -1,6 +1,6 @@
 """Copying every row from one database to another, of either kind."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,13 +40,8 @@ def _count(tx: Transaction, table: sa.Table) -> int:
     return tx.execute(sa.select(sa.func.count()).select_from(table).where(_ours(table))).scalar_one()
 
 
-def _rows(tx: Transaction, table: sa.Table) -> Iterator[tuple[Any, ...]]:
+def _rows(tx: Transaction, table: sa.Table) -> Iterable[Sequence[Any]]:
     """As they are stored, a page at a time, and each run after its parent."""
     columns = [sa.type_coerce(one, sa.Text) if isinstance(one.type, tables.Stored) else one for one in table.c]
-    order = list(table.primary_key)
-    parts = [table.c.parent_id.is_(None), table.c.parent_id.is_not(None)] if table is tables.runs else [_ours(table)]
-    for rows in parts:
-        query = first = sa.select(*columns).where(rows).order_by(*order).limit(_PAGE)
-        while page := tx.execute(query).all():
-            yield from map(tuple, page)
-            query = first.where(sa.tuple_(*order) > tuple(getattr(page[-1], column.name) for column in order))
+    order = [table.c.parent_id.is_not(None)] if table is tables.runs else table.primary_key
+    return tx.execute(sa.select(*columns).where(_ours(table)).order_by(*order).execution_options(yield_per=_PAGE))
