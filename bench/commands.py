@@ -2,17 +2,21 @@
 
 import re
 import time
+from contextlib import contextmanager
 from statistics import median
 
+from outlets.receiving import receiving
 from support import ideas, peek
-from support.harness import wait_until
-from support.model import done, sh, verdict, write
+from support.harness import Repo, wait_until
+from support.model import call, done, sh, verdict, write
+from support.web import adopt
 
-from bench.rig import rig, table
-from bench.seeding import EVENTS_A_TASK, seed
+from bench.rig import postgres, rig, table
+from bench.seeding import EVENTS_A_TASK, SIZES, seed
+from bench.web import signed_in
 from mutirao.service import decisions
 
-SIZES, ROUNDS = (20, 1000), 3  # tasks; the usual project has about 100
+ROUNDS = 3
 _BLOCKED = 1  # `work` answers for the whole home, in which some tasks are blocked
 _TARGETS = {"--help": 150, "status": 400, "approvals": 400}
 
@@ -28,20 +32,26 @@ class Stopwatch:
     def __init__(self, bench):
         self.bench, self.seconds = bench, {}
 
-    def once(self, *arguments, name=None, expect=0):
-        self.seconds[name or arguments[0]] = self.bench.finish(*arguments, expect=expect)
+    def once(self, *arguments, name=None, **options):
+        self.seconds[name or arguments[0]] = self.bench.finish(*arguments, **options)
 
     def often(self, command):
         self.seconds[command] = median(self.bench.finish(command) for _ in range(ROUNDS))
 
-    def until(self, pattern, *arguments):
+    @contextmanager
+    def serving(self, name, is_ready, *arguments, env=None):
         """For a command that serves until it is stopped."""
-        with self.bench.cold(*arguments) as (process, start):
-            wait_until(lambda: re.search(pattern, self.bench.output) or process.poll() is not None)
+        with self.bench.cold(*arguments, env=env) as (process, start):
+            wait_until(lambda: is_ready() or process.poll() is not None)
             assert process.poll() is None, self.bench.output
-            self.seconds[f"{arguments[0]}, until it serves"] = time.perf_counter() - start
+            self.seconds[name] = time.perf_counter() - start
+            yield
             process.terminate()
             process.wait()
+
+    def until(self, text, *arguments, env=None):
+        with self.serving(f"{arguments[0]}, until it serves", lambda: text in self.bench.output, *arguments, env=env):
+            pass
 
     def pending(self):
         with peek.app_of(self.bench.mutirao) as app:
@@ -82,7 +92,40 @@ def _ideas(watch):
     watch.once("handoff", "architect")
 
 
-def _times(tasks):
+def _waive(watch):
+    watch.bench.model.script(
+        [write("risky.py", "eval(input())\n"), done()], call("report_blocked", reason="It is safe.")
+    )
+    task = watch.bench.mutirao.run(task="Be risky", expect=1)
+    watch.once("waive", task["id"], task["evidence"]["scan"]["findings"][0]["id"])
+    watch.bench.finish("close", task["id"])
+
+
+def _servers(watch):
+    watch.until("/app/login#", "up", "--port", 0, "--no-browser")
+    watch.once("login")
+    watch.until("http://127", "preview", "--start", 'python3 -m http.server "$PORT"')
+    watch.until("is listening", "broker", "--socket", "../broker.sock", env={"MUTIRAO_BROKER_TOKEN": "x" * 32})
+    with signed_in(watch.bench) as owner:
+        repo = Repo(watch.bench.folder / "other")  # a project with unfinished tasks cannot move to a runner
+        owner(f"PATCH {adopt(owner, repo)}/settings", on_runner=True)
+        token = owner("POST /me/tokens", label="a runner")["secret"]
+        laptop = {"MUTIRAO_HOME": str(watch.bench.folder / "laptop"), "MUTIRAO_TOKEN": token}
+        watch.until("Connected.", "runner", "--server", owner.base_url, "--folder", repo.path, env=laptop)
+
+
+def _on_postgres(watch, url):
+    watch.once("db", "move", url, name="db move")
+    watch.bench.mutirao.env["MUTIRAO_DATABASE_URL"] = url
+    watch.once("backup", watch.bench.folder / "second backup", name="backup, on PostgreSQL")
+    with (
+        peek.app_of(watch.bench.mutirao) as app,
+        watch.serving("worker, until it is a node", app.db.has_engine, "worker"),
+    ):
+        watch.once("nodes")
+
+
+def _times(server, tasks):
     with rig() as bench:
         watch, (_, real) = Stopwatch(bench), seed(bench, tasks)
         bench.model.respond = _respond
@@ -90,20 +133,27 @@ def _times(tasks):
         watch.once(*run, name="run, to its first approval", expect=3)
         _look(watch, real.id)
         _steer(watch, watch.pending().task_id)
-        watch.until("/app/login#", "up", "--port", 0, "--no-browser")
-        watch.once("login")
-        watch.until("http://127", "preview", "--start", 'python3 -m http.server "$PORT"')
         watch.once("revise", real.id, "Once more.")
+        with watch.serving("worker, to its first request", lambda: bench.model.requests, "worker"):
+            pass
         watch.once("close", real.id)
+        _servers(watch)
+        _waive(watch)
         _ideas(watch)
+        with receiving() as receiver:
+            watch.once("notify", env={"MUTIRAO_NOTIFY": receiver.url})
+        watch.once("demo")
         watch.once("backup", backup := bench.folder / "backup")
-        bench.mutirao.env["MUTIRAO_HOME"] = str(bench.folder / "restored")
+        bench.mutirao.home = bench.folder / "restored"
+        bench.mutirao.env["MUTIRAO_HOME"] = str(bench.mutirao.home)
         watch.once("restore", backup)
+        _on_postgres(watch, server.create())
     return watch.seconds
 
 
 def measure():
-    small, large = map(_times, SIZES)
+    with postgres() as server:
+        small, large = (_times(server, tasks) for tasks in SIZES)
     table(
         ("Commands, ms", *(f"{tasks:,} tasks, {tasks * EVENTS_A_TASK:,} events" for tasks in SIZES), "target"),
         *((name, f"{small[name] * 1000:.0f}", f"{large[name] * 1000:.0f}", _TARGETS.get(name, "")) for name in small),

@@ -13,7 +13,7 @@ from mutirao.store.home import Home
 from mutirao.store.rows import Budget, Project, RunRow, Task
 from mutirao.store.tables import budgets, events, runs
 
-EVENTS_A_TASK = 1000
+SIZES, EVENTS_A_TASK = (20, 1000), 1000  # tasks; the usual project has about 100
 _STEPS = 165  # six events each
 _STATES = ["merged"] * 10 + ["awaiting_user"] * 8 + ["blocked", "todo"]
 

@@ -1,4 +1,4 @@
-"""How soon the web app answers on a large home, and how soon an event reaches many open streams."""
+"""How soon the web app answers on a small home and a large one, and how soon an event reaches many open streams."""
 
 import asyncio
 import re
@@ -11,13 +11,14 @@ from support.harness import wait_until
 from support.web import Client
 
 from bench.rig import rig, table
-from bench.seeding import EVENTS_A_TASK, seed
+from bench.seeding import EVENTS_A_TASK, SIZES, seed
 
-TASKS, STREAMS, TRIES = 1000, 200, 60
+STREAMS, TRIES = 200, 60
+_SLOW = ("/app/installation/doctor", "/app/installation/doctor?verify=true")  # they take seconds, so are asked once
 
 
 @contextmanager
-def _server(bench):
+def signed_in(bench):
     with bench.cold("up", "--port", 0, "--no-browser"):
         link = wait_until(lambda: re.search(r"(http\S+)/app/login#(\S+)\n", bench.output))
         with Client(link[1]) as client:
@@ -25,23 +26,26 @@ def _server(bench):
             yield client.read_csrf_token()
 
 
-def _pages(client, project, task, other):
-    thread, idea = f"threads/{task.id}", client(f"GET /projects/{other}/ideas")[0]["id"]
-    pages = ["", "/tasks", "/tasks?column=ready&after=copy-500", f"/tasks/{task.id}", f"/{thread}", "/merge"]
-    pages += [f"/tasks/{task.id}/diff?commit={task.commit}", "/container", "/spend", "/log", "/settings"]
-    lists = [
-        "tasks",
-        "tasks?state=merged&after=copy-500",
-        f"tasks/{task.id}",
-        f"{thread}/events",
-        "events?after=500000",
+def _paths():
+    """Every page, and the API's lists. P is the project that grows, and Q the one with an idea."""
+    task, halfway = "/tasks/{T}", "after=copy-{HALF}"
+    pages = [
+        "",
+        "/tasks",
+        f"/tasks?column=ready&{halfway}",
+        task,
+        task + "/diff?commit={C}",
+        task + "/patch?commit={C}",
     ]
-    lists += ["approvals", "agents", "spend", "merge", "members"]
+    pages += ["/threads/{T}", "/merge", "/container", "/container/observed", "/spend", "/log", "/log?before={SEQ}"]
+    pages += ["/settings", "/settings/detected"]
+    lists = ["/tasks", f"/tasks?state=merged&{halfway}", task, "/threads/{T}/events", "/events?after={SEQ}"]
+    lists += ["/approvals", "/agents", "/spend", "/merge", "/members"]
     return [
-        *("/app", "/app/new", "/app/account", "/app/installation", "/inbox", "/projects"),
-        *(f"/app/projects/{project}{page}" for page in pages),
-        *(f"/app/projects/{other}{page}" for page in ("", "/artifacts", f"/threads/architect@{idea}")),
-        *(f"/projects/{project}/{name}" for name in lists),
+        *("/app" + page for page in ("", "/login", "/join", "/new", "/account", "/installation")),
+        *("/app/projects/{P}" + page for page in pages),
+        *("/app/projects/{Q}" + page for page in ("", "/artifacts", "/threads/architect@{IDEA}")),
+        *("/inbox", "/projects", *("/projects/{P}" + name for name in lists), *_SLOW),
     ]
 
 
@@ -73,22 +77,36 @@ async def _fan_out(client, project, cause):
     return took
 
 
-def _row(name, took):
-    return name, f"{took[0]:.0f}", f"{median(took):.1f}", f"{quantiles(took, n=20)[-1]:.1f}"
-
-
-def web():
+def _times(tasks):
     with rig() as bench:
-        project, task = seed(bench, TASKS)
-        with _server(bench) as client:
+        project, task = seed(bench, tasks)
+        with signed_in(bench) as client:
             other = next(one["id"] for one in client("GET /projects") if one["id"] != project)
-            rows = []
-            for path in _pages(client, project, task, other):
-                name = path.replace(project, "P").replace(other, "IDEA").replace(task.id, "T").replace(task.commit, "C")
-                rows.append(_row(name, [_time(client, path) for _ in range(TRIES)]))
+            ids = {"P": project, "Q": other, "T": task.id, "C": task.commit, "HALF": tasks // 2}
+            ids |= {"IDEA": client(f"GET /projects/{other}/ideas")[0]["id"], "SEQ": tasks * EVENTS_A_TASK // 2}
+            took = {
+                path: [_time(client, path.format(**ids)) for _ in range(1 if path in _SLOW else TRIES)]
+                for path in _paths()
+            }
 
             def cause():
                 client(f"PUT /projects/{project}/agents/dev-1/autonomy", verdict="default")
 
-            rows.append(_row(f"an event to {STREAMS} streams", asyncio.run(_fan_out(client, project, cause))))
-    table((f"{TASKS * EVENTS_A_TASK:,} events, {TASKS:,} tasks, ms", "first", "median", "p95"), *rows)
+            return took | {f"an event to {STREAMS} streams": asyncio.run(_fan_out(client, project, cause))}
+
+
+def _cells(took):
+    spread = (f"{median(took):.1f}", f"{quantiles(took, n=20)[-1]:.1f}") if len(took) > 1 else ("", "")
+    return f"{took[0]:.0f}", *spread
+
+
+def web():
+    small, large = map(_times, SIZES)
+    table(
+        ("Pages, ms", *(cell for tasks in SIZES for cell in (f"{tasks:,} tasks: first", "median", "p95")), "growth"),
+        *(
+            (path, *_cells(small[path]), *_cells(large[path]), f"{median(large[path]) / median(small[path]):.1f}")
+            for path in small
+        ),
+    )
+    print(f"A task has {EVENTS_A_TASK:,} events. Growth is the ratio of the medians.")
