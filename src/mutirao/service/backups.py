@@ -34,13 +34,7 @@ async def back_up(app: App, file: Path) -> None:
         if not held:
             raise MutiraoError(_AT_WORK)
         copy, archive = Home(root=Path(scratch).resolve()), Path(scratch, "archive")
-        with app.db.read() as tx:
-            if app.db.storage.is_shared:
-                with closing(Database(copy)) as saved:
-                    transfer.copy_all(tx, saved)
-            else:  # a vacuum is its own transaction and, unlike a copy of the pages, takes nothing that was deleted
-                tx.driver.commit()
-                tx.driver.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(copy.database)])
+        transfer.snapshot(app.db, copy)
         members = b"".join(os.fsencode(path.relative_to(home.root)) + b"\0" for path in await _contents(home, copy))
         sources: list[str | Path] = ["-C", copy.root, copy.database.name, "-C", home.root, "--null", "-T", "-"]
         if (result := await execute([*_PACK, archive.resolve(), *sources], stdin=members, timeout=_A_DAY)).code:

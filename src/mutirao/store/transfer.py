@@ -1,6 +1,8 @@
 """Copying every row from one database to another, of either kind."""
 
+import os
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,6 +10,7 @@ import sqlalchemy as sa
 from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.store import pairing, tables
 from mutirao.store.database import Database
+from mutirao.store.home import Home
 from mutirao.store.transaction import Transaction
 
 _PAGE = 2000
@@ -26,6 +29,17 @@ def copy_all(source: Transaction, target: Database) -> int:
             tx.driver.execute(f"ANALYZE {', '.join(table.name for table in counts)}")
             pairing.renew(tx, target.home)
     return counts[tables.events]
+
+
+def snapshot(db: Database, home: Home) -> None:
+    """Write its rows as the SQLite database of an empty home."""
+    with db.read() as tx:
+        if db.storage.is_shared:
+            with closing(Database(home)) as target:
+                copy_all(tx, target)
+        else:  # a vacuum is its own transaction and, unlike a copy of the pages, takes nothing that was deleted
+            tx.driver.commit()
+            tx.driver.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(home.database)])
 
 
 def require_empty(tx: Transaction, db: Database) -> None:
