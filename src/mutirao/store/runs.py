@@ -1,7 +1,7 @@
 """A run's moves between ready, running, waiting and done, and the live handle of its owner."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -90,22 +90,32 @@ class Run:
 def shared_transaction(writers: Sequence[Run]) -> Iterator[tuple[Transaction, list[Run]]]:
     """For runs of one project. It comes with those that have not been fenced out, and only they may write."""
     with writers[0].db.write(writers[0].row.project_id) as tx:
-        ids = {f"run{number}": run.id for number, run in enumerate(writers)}
+        ids = _numbered(writers)
         active_at = {(row.id, row.generation): row.active_at for row in tx.query(_ownership(*ids), ids)}
         owners, now = [run for run in writers if (run.id, run.row.generation) in active_at], time.time()
-        for run in owners:
-            if now - active_at[run.id, run.row.generation] > _ACTIVITY_SECONDS:
-                tx.update(run.row, active_at=now)
+        if ids := _numbered(run for run in owners if now - active_at[run.id, run.row.generation] > _ACTIVITY_SECONDS):
+            tx.change(_activity(*ids), ids | {"now": now})
         yield tx, owners
     if tx.emitted:
         for run in owners:
             run._follow([event for source, event in tx.emitted if source.run_id == run.id], tx.last_seq)
 
 
+def _numbered(writers: Iterable[Run]) -> dict[str, str]:
+    return {f"run{number}": run.id for number, run in enumerate(writers)}
+
+
 @cache
 def _ownership(*names: str) -> Prepared:
     return Prepared(
         sa.select(runs.c.id, runs.c.generation, runs.c.active_at).where(runs.c.id.in_(map(sa.bindparam, names)))
+    )
+
+
+@cache
+def _activity(*names: str) -> Prepared:
+    return Prepared(
+        sa.update(runs).where(runs.c.id.in_(map(sa.bindparam, names))).values(active_at=sa.bindparam("now"))
     )
 
 

@@ -43,6 +43,7 @@ class Transaction:
     def __init__(self, connection: sa.Connection) -> None:
         self.execute, self._dialect = connection.execute, connection.dialect
         self.driver: Any = connection.connection.driver_connection
+        self._cursor: Any = connection.connection.cursor()
         self.emitted: list[tuple[Source, Event]] = []
         self.last_seq = 0  # of the events of one project, once they are appended
         self.readied: dict[str, RunRow] = {}  # the runs that it leaves ready, by id
@@ -52,7 +53,7 @@ class Transaction:
 
     def query(self, statement: Prepared, parameters: dict[str, Any]) -> list[Any]:
         compiled = statement.on(self._dialect)
-        return list(map(compiled.read, self.driver.execute(compiled.sql, compiled.parameters(parameters)).fetchall()))
+        return list(map(compiled.read, self._cursor.execute(compiled.sql, compiled.parameters(parameters)).fetchall()))
 
     def recall(self, statement: Prepared, project_id: str) -> list[Any]:
         """Rows of a project that this transaction does not change, read once for all the runs that share it."""
@@ -63,7 +64,7 @@ class Transaction:
     def change(self, statement: Prepared, parameters: dict[str, Any]) -> int:
         """Return how many rows it changed."""
         compiled = statement.on(self._dialect)
-        return int(self.driver.execute(compiled.sql, compiled.parameters(parameters)).rowcount)
+        return int(self._cursor.execute(compiled.sql, compiled.parameters(parameters)).rowcount)
 
     def emit(self, source: Source, *events: Event) -> None:
         self.emitted += [(source, event) for event in events]
