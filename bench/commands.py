@@ -60,6 +60,10 @@ class Stopwatch:
 
 
 def _look(watch, task):
+    libraries = "typer", "pydantic.plugin._loader", "pydantic.type_adapter", "sqlalchemy.dialects.sqlite"
+    watch.seconds["only importing Typer, pydantic and SQLAlchemy"] = median(
+        watch.bench.importing(*libraries) for _ in range(ROUNDS)
+    )
     for command in ("--help", "status", "approvals"):
         watch.often(command)
     for command in ("report", "budget", "config", "autonomy", "container", "doctor"):

@@ -22,13 +22,13 @@ from bench.rig import cpu_seconds, rig, table
 AGENTS, LATENCY, STEPS = 500, 2.0, 8
 
 
-def _whole():
+def _whole(agents):
     """Each agent runs one command, and waits for the others. Then they set off, spread over one reply's time."""
-    everyone, ended, asked = threading.Barrier(AGENTS + 1), threading.Event(), defaultdict(list)
+    everyone, ended, asked = threading.Barrier(agents + 1), threading.Event(), defaultdict(list)
 
     def respond(request):
         if request.step == 1:
-            time.sleep(everyone.wait() / AGENTS * LATENCY)
+            time.sleep(everyone.wait() / agents * LATENCY)
         elif request.step > 1:
             assert f"{request.step - 1:01024}" in request.last, "the command did not run"
             asked[title_of(request)].append(request.at)
@@ -37,12 +37,12 @@ def _whole():
 
     with rig() as bench:
         bench.model.respond = respond
-        backlog = "".join(f"- part{number}\n" for number in range(AGENTS))
-        with bench.cold(*arguments(bench.mutirao, backlog, "--parallel", AGENTS)) as (engine, _):
-            wait_until(lambda: everyone.n_waiting == AGENTS or engine.poll() is not None, 600)
+        backlog = "".join(f"- part{number}\n" for number in range(agents))
+        with bench.cold(*arguments(bench.mutirao, backlog, "--parallel", agents)) as (engine, _):
+            wait_until(lambda: everyone.n_waiting == agents or engine.poll() is not None, 600)
             before = cpu_seconds(engine.pid), len(bench.model.requests)
             everyone.wait(0)
-            wait_until(lambda: len(asked) == AGENTS and min(map(len, list(asked.values()))) > STEPS, 300)
+            wait_until(lambda: len(asked) == agents and min(map(len, list(asked.values()))) > STEPS, 300)
             cpu = (cpu_seconds(engine.pid) - before[0]) / (len(bench.model.requests) - before[1])
             memory = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{engine.pid}/status").read_text())[1]) / 1024
             step = mean((times[STEPS] - times[0]) / STEPS for times in asked.values())
@@ -65,7 +65,11 @@ def _engine_alone():
 
 def measure():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    ways = {"model and tool in process": _engine_alone(), "model over HTTP, a sandboxed command a step": _whole()}
+    ways = {
+        "model and tool in process": _engine_alone(),
+        "model over HTTP, a sandboxed command a step": _whole(AGENTS),
+        "the same, with half the agents": _whole(AGENTS // 2),
+    }
     table(
         (f"{AGENTS} agents, {STEPS} steps, {LATENCY:g} s a reply", "peak MiB", "time added, %", "CPU ms a step"),
         *((way, f"{mib:.0f}", f"{(step / LATENCY - 1) * 100:.1f}", cpu) for way, (mib, step, cpu) in ways.items()),

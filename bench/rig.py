@@ -54,6 +54,13 @@ class Rig:
         assert status == expect, (arguments, status, self.output[-2000:])
         return took
 
+    def importing(self, *modules):
+        """The seconds that a process takes which only imports those: no change of ours could take a command below it."""
+        program = f"import gc, os; gc.disable(); import {', '.join(modules)}; os._exit(0)"
+        with self.started([sys.executable, "-c", program], {"PYDANTIC_DISABLE_PLUGINS": "__all__"}) as (process, start):
+            assert process.wait() == 0, self.output
+            return time.perf_counter() - start
+
     def first_request(self, start):
         return wait_until(lambda: self.model.requests)[0].at - start
 

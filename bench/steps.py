@@ -69,6 +69,7 @@ def measure():
         _ours(bench)  # adopts the repository
         rounds = [(_ours(bench), _mini(bench)) for _ in range(ROUNDS)]
         openhands = _openhands(bench)
+        library = median(bench.importing("pydantic_ai.models.openai") for _ in range(ROUNDS))
     ours, mini = ([median(figure) for figure in zip(*side, strict=True)] for side in zip(*rounds, strict=True))
     rows = {
         "start to first request, s": ("0.33", ""),
@@ -85,3 +86,6 @@ def measure():
         ),
     )
     print(f"Medians of {ROUNDS} alternating runs; OpenHands ran once.")
+    print(
+        f"Importing the provider library alone takes {library:.2f} s, which is {library / mini[0]:.2f} of {MINI.name}'s start."
+    )
