@@ -55,7 +55,7 @@ class Rig:
         return took
 
     def importing(self, *modules):
-        """The seconds that a process takes which only imports those: no change of ours could take a command below it."""
+        """The seconds that a process takes to import those and no more, which is a floor for any command that does."""
         program = f"import gc, os; gc.disable(); import {', '.join(modules)}; os._exit(0)"
         with self.started([sys.executable, "-c", program], {"PYDANTIC_DISABLE_PLUGINS": "__all__"}) as (process, start):
             assert process.wait() == 0, self.output

@@ -86,6 +86,4 @@ def measure():
         ),
     )
     print(f"Medians of {ROUNDS} alternating runs; OpenHands ran once.")
-    print(
-        f"Importing the provider library alone takes {library:.2f} s, which is {library / mini[0]:.2f} of {MINI.name}'s start."
-    )
+    print(f"The provider library alone loads in {library:.2f} s, or {library / mini[0]:.2f} of {MINI.name}'s start.")

@@ -23,6 +23,7 @@ def refusal(mutirao, *arguments, expect=2, **options):
         (["run", "-"], {"stdin": "Olá".encode("utf-16")}, "not UTF-8"),
         (["run", "x", "--repo", "~no-such-user/x"], {}, "leads to no folder"),
         (["run", "x", "--repo", ".."], {}, "git repository"),
+        (["run", "x", "--setup-secret", "OPENAI_API_KEY"], {}, "cannot be a setup secret"),
         (["run", "x", "--base", "nope"], {}, "no branch 'nope'"),
         (["run", "x", "--permissions", "greeting.txt"], {}, "greeting.txt is not a valid permissions file"),
         (["run", "x", "--permissions", "missing.json"], {}, "Cannot read the permissions file"),

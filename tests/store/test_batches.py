@@ -1,8 +1,15 @@
 import asyncio
+import signal
+import threading
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import pytest
+from support import peek
+from support.backlogs import arguments
+from support.crashes import Patient
+from support.harness import wait_until
+from support.model import done
 
 from mutirao.core import events as ev
 from mutirao.core.project import ModelChoice, ProjectSettings, Recipe
@@ -88,6 +95,15 @@ def test_a_run_that_is_fenced_cancelled_or_at_fault_writes_nothing_and_costs_the
     assert crew.stored() == [0, 4]
 
 
+def test_an_event_that_cannot_be_stored_fails_its_own_run_alone(crew):
+    run = crew.runs[1]
+    unstorable = crew.batch.commit(run, lambda tx: tx.emit(run.source, ev.ForgeNoted("\ud800")))
+
+    first, second = crew.together(crew.write(0), unstorable)
+
+    assert (first, "surrogate" in str(second), crew.stored()) == (0, True, [0])
+
+
 @pytest.mark.parametrize("fault", [StorageError("The answer was lost."), KeyError()])
 def test_a_commit_that_may_have_happened_is_not_made_again(crew, fault):
     def fail():
@@ -97,3 +113,23 @@ def test_a_commit_that_may_have_happened_is_not_made_again(crew, fault):
 
     assert crew.together(crew.write(0), crew.write(1)) == [fault, fault]
     assert crew.commits == 1
+
+
+def test_an_orderly_stop_keeps_a_reply_that_waits_for_its_commit(mutirao, model, tmp_path):
+    both, ended = threading.Barrier(2), threading.Event()
+
+    def respond(request):
+        if both.wait(60):
+            ended.wait()
+        return done("Paid for.")
+
+    model.respond = respond
+    command = mutirao.start(*arguments(mutirao, "- one\n- two\n"), prepare=Patient(waiting := tmp_path / "waiting"))
+    try:
+        wait_until(waiting.exists)
+        command.signal(signal.SIGTERM)
+        command.wait()
+    finally:
+        ended.set()
+
+    assert ["Paid for." in str(reply) for reply in peek.events(mutirao, ev.Replied)] == [True]

@@ -106,6 +106,22 @@ def test_concurrent_writers_lose_no_change_and_number_events_without_gaps(db):
         assert [record.seq for record in log.after(tx, "b", 0)] == list(range(1, 101))
 
 
+@pytest.mark.database("postgresql")
+def test_a_writer_counts_as_idle_while_it_makes_its_events_so_a_frozen_one_loses_its_turn(db):
+    states = []
+
+    def rows():
+        with db.read() as other:
+            query = "SELECT state FROM pg_stat_activity WHERE pid = %s"
+            states.extend(other.driver.execute(query, [tx.driver.info.backend_pid]).fetchone())
+        yield "a", 1, "developer.idle", "test", None, None, "{}", 0.0
+
+    with db.write("a") as tx:
+        db.storage.append(tx, rows())
+
+    assert states == ["idle in transaction"]
+
+
 def test_a_lock_is_held_by_one_at_a_time(db):
     with closing(Database(db.home)) as other:
         with db.lock("merge") as held, other.lock("merge", wait=False) as twice, other.lock("else", wait=False) as free:

@@ -12,6 +12,8 @@ from mutirao.agent.provider import ProviderConversation
 from mutirao.repo import folders, git, trees
 from mutirao.sandbox import jail
 from mutirao.sandbox.bubblewrap import BubblewrapSandbox
+from mutirao.store import batch
+from mutirao.store.batch import Batch
 from mutirao.store.database import Database
 
 # CI sets this to try every crash point and more examples. A plain test run takes a sample.
@@ -87,6 +89,22 @@ class Tripwire:
                 cross("after a commit")
 
         Database._commit = commit_between_boundaries
+
+
+@dataclass(frozen=True)
+class Patient:
+    """A commit then waits for every agent, and `waiting` is made once one waits."""
+
+    waiting: Path
+
+    def __call__(self):
+        commit, batch._GAP_SECONDS = Batch.commit, 1e9
+
+        def note(*arguments):
+            self.waiting.touch()
+            return commit(*arguments)
+
+        Batch.commit = note
 
 
 def leave_little_room():

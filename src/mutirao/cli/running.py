@@ -1,4 +1,4 @@
-"""The commands that run the engine."""
+"""The commands that run the engine, and those that serve it."""
 
 import os
 from pathlib import Path
@@ -141,3 +141,30 @@ def demo(
                 )
             )
         session.execute(demos.show(app, name, sandbox, image))
+
+
+@commands.command()
+def broker(
+    socket: Annotated[Path, typer.Option(envvar="MUTIRAO_BROKER", metavar="PATH", help="Where to listen.")],
+) -> None:
+    """Hold the container engine's socket for a server that shares this home."""
+    from mutirao.cli import serving, session
+
+    session.execute(serving.broker(options.open_app(), socket))
+
+
+@commands.command()
+def runner(
+    server: Annotated[str, typer.Option(metavar="URL", help="The address of `mutirao up`.")],
+    project: Annotated[str, typer.Option(metavar="NAME", help="Needed if you own several in runner mode.")] = "",
+    folder: Annotated[str, typer.Option(metavar="PATH", help="Your clone of the project.")] = ".",
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="HOST:PORT", help="A local address that the project's rules may open.")
+    ] = None,
+) -> None:
+    """Run a project's sandboxes on this machine. It takes an API token from MUTIRAO_TOKEN."""
+    from mutirao.cli import serving, session
+
+    session.execute(serving.runner(options.open_app(), server, project, folder, sandbox, image or "", allow or []))

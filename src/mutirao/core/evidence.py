@@ -70,7 +70,11 @@ class ScanResult:
 
     @property
     def blocking(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.blocking and finding.id not in self.waived]
+        return self.blocking_despite(self.waived)
+
+    def blocking_despite(self, waived: tuple[str, ...]) -> list[Finding]:
+        """A task's waivers may be newer than its scan."""
+        return [finding for finding in self.findings if finding.blocking and finding.id not in waived]
 
 
 @dataclass(frozen=True, kw_only=True)

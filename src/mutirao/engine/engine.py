@@ -142,6 +142,9 @@ class Engine(ABC):
     async def _stop(self, tidying: asyncio.Task[None]) -> None:
         tasks = [task for live in self.live.values() for task in (live.work, live.whole)]
         self._interrupted.update(run_id for run_id, live in self.live.items() if live.recovering)
+        if not isinstance(self._fault, Outage):
+            for batch in self.team.batches.values():
+                batch.flush()  # replies that have been paid for, and results that could not be had again
         for task in tasks:
             task.cancel()
         try:

@@ -18,6 +18,7 @@ from mutirao.repo import upstream
 from mutirao.repo.forges.accounts import VARIABLES, account_for, require_forge, why_no_token
 from mutirao.repo.mirror import Mirror
 from mutirao.repo.trees import draft_name
+from mutirao.service import keys
 from mutirao.service.app import App, find_project
 from mutirao.store import containers, vault
 from mutirao.store.home import ProjectFolder, read_permissions
@@ -56,6 +57,8 @@ class Changes:
                 raise UsageError(
                     f"{name.partition('=')[0]!r} is not a variable's name. Write NAME=VALUE, or a secret's NAME."
                 )
+        for name in {*VARIABLES, *keys.VARIABLES}.intersection(settings.get("setup_secrets", ())):
+            raise UsageError(f"{name} cannot be a setup secret: it is for a model or a forge, so no sandbox gets it.")
         try:
             return Changes(
                 settings=settings, env=variables, permissions=read_permissions(permissions) if permissions else None
@@ -144,8 +147,6 @@ def adopt(app: App, source: str, changes: Changes) -> Project:
             _forget_container(tx, actor, folder, for_runner=settings.on_runner)
         if "label" in changed and settings.label:
             require_forge(source)
-        if set(settings.setup_secrets).intersection(VARIABLES):
-            raise UsageError("A forge's token cannot be a setup secret, since no sandbox may have it.")
         if "setup_secrets" in changed:  # they are the engine's own variables
             app.require_owner_of_home()
         if changes.permissions is not None:

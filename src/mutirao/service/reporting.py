@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from shlex import quote
 
 from mutirao.core.errors import UsageError
 from mutirao.service import delivery, progress, status
@@ -34,7 +33,7 @@ def report(app: App, repo: str | None) -> Report:
     ideas = progress.of_ideas(app, repo=repo)
     projects = {project.id: project for project in (*(v.project for v in views), *(v.project for v in ideas))}
     by_task: dict[str, dict[str, Budget]] = {view.task.id: {} for view in views}
-    repo_options = {project.id: f" --repo {quote(project.source)}" for project in projects.values()}
+    repo_options = {project.id: f" --repo {project.id}" for project in projects.values()}
     with app.db.read() as tx:
         with suppress(UsageError):
             repo_options[find_project(tx, None).id] = ""

@@ -14,7 +14,7 @@ from mutirao.store.transaction import Transaction
 T = TypeVar("T")
 
 LARGEST = 32  # so that other writers soon get their turn
-_GAP_SECONDS = 0.0001  # between two commits, for each agent at work: 50 ms for 500, whose replies take seconds
+_GAP_SECONDS = 0.00004  # between two commits, for each agent at work: 20 ms for 500, whose replies take seconds
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ class Batch:
         outcome: asyncio.Future[T] = loop.create_future()
         self._entries.append(_Entry(run, write, outcome))
         if len(self._entries) >= min(self._members, LARGEST):
-            self._flush()
+            self.flush()
         elif not self._timer:
             due = self._committed_at + self._members * _GAP_SECONDS
-            self._timer = loop.call_later(due - time.monotonic(), self._flush)
+            self._timer = loop.call_later(due - time.monotonic(), self.flush)
         return await outcome
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._timer:
             self._timer.cancel()
         entries, self._entries, self._timer = self._entries, [], None
@@ -61,15 +61,14 @@ class Batch:
 
 
 def _commit(entries: list[_Entry]) -> None:
-    results = None
+    tx = None
     try:
         with shared_transaction([entry.run for entry in entries]) as (tx, owners):
             results = {entry.run: entry.write(tx) for entry in entries if entry.run in owners}
     except Exception as error:
-        # One run's fault must not be another's. But once all have written, the commit may have happened.
-        one_at_fault = results is None and len(entries) > 1 and not isinstance(error, StorageError)
+        one_at_fault = len(entries) > 1 and tx and not tx.is_sealed and not isinstance(error, StorageError)
         for entry in entries:
-            if one_at_fault:
+            if one_at_fault:  # which must cost the others nothing
                 _commit([entry])
             else:
                 entry.outcome.set_exception(error)

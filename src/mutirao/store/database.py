@@ -10,7 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from mutirao.core.errors import MissingExtra, MutiraoError, UsageError
-from mutirao.store import pairing, tables
+from mutirao.store import pairing
 from mutirao.store.home import Home
 from mutirao.store.rows import new_id
 from mutirao.store.sqlite import Sqlite
@@ -62,8 +62,9 @@ class Database:
         with self._begin(self.storage.begin_write(project_id)) as connection:
             yield (tx := Transaction(connection))
             if tx.emitted:
-                self.storage.load(tx, tables.events, tx.number_events())
+                self.storage.append(tx, tx.number_events())
             self.storage.before_commit(tx)
+            tx.is_sealed = True
             self._commit(tx)
         if tx.wakes or tx.readied:
             self.storage.ring()

@@ -17,6 +17,7 @@ import psycopg
 import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.types.string import StrDumperUnknown
+from pydantic_core import to_json
 
 from mutirao.core.errors import UsageError
 from mutirao.core.text import one_line
@@ -35,6 +36,7 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "5000",
 }
+_EVENT_COLUMNS = tables.events.c.keys()
 _ESCAPE = "In a password, write @ as %40, / as %2F and % as %25."
 _SESSION = """SET lock_timeout = '60s'; SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2;
     SET tcp_keepalives_count = 3; SET default_transaction_isolation = 'read committed'"""
@@ -115,6 +117,11 @@ class Postgres:
         young = "SELECT now() - pg_postmaster_start_time() < make_interval(secs => %s) FROM procrastinate_workers"
         known = session.execute(young, [self._timeout]).fetchone()
         return bool(known) and (known[0] or time.monotonic() - self._outage_at < self._timeout)
+
+    def append(self, tx: Transaction, events: Iterable[Sequence[Any]]) -> None:
+        """In one message. A node that froze during a COPY would not count as idle, and would keep its turn."""
+        rows = to_json([dict(zip(_EVENT_COLUMNS, row, strict=True)) for row in events]).decode()
+        tx.driver.execute("INSERT INTO events SELECT * FROM json_populate_recordset(NULL::events, %s)", [rows])
 
     def before_commit(self, tx: Transaction) -> None:
         if tx.readied or tx.wakes:

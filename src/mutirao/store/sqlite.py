@@ -35,6 +35,9 @@ class Sqlite:
         advice = "Mend that (free some space, say), then run `mutirao work`."
         return StorageError(f"{self.name} cannot be used: {error}. {advice}")
 
+    def append(self, tx: Transaction, events: Iterable[Sequence[Any]]) -> None:
+        self.load(tx, tables.events, events)
+
     def before_commit(self, tx: Transaction) -> None:
         pass
 

@@ -49,6 +49,7 @@ class Transaction:
         self.readied: dict[str, RunRow] = {}  # the runs that it leaves ready, by id
         self.dispossessed: set[str] = set()  # the nodes from which it takes a run
         self.wakes = False  # other work may now be able to start
+        self.is_sealed = False  # from here on, a fault leaves it unknown whether it was committed
         self._recalled: dict[tuple[Prepared, str], list[Any]] = {}
 
     def query(self, statement: Prepared, parameters: dict[str, Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Copying every row from one database to another, of either kind."""
 
 import os
+import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import Any
@@ -39,7 +40,10 @@ def snapshot(db: Database, home: Home) -> None:
                 copy_all(tx, target)
         else:  # a vacuum is its own transaction and, unlike a copy of the pages, takes nothing that was deleted
             tx.driver.commit()
-            tx.driver.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(home.database)])
+            try:
+                tx.driver.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(home.database)])
+            except sqlite3.OperationalError as error:  # most likely the destination's fault
+                raise MutiraoError(f"The database could not be copied into {home.root.parent}: {error}.") from None
 
 
 def require_empty(tx: Transaction, db: Database) -> None:

@@ -29,7 +29,7 @@ def of_evidence(task: Task, evidence: Evidence) -> Iterator[Fact]:
         yield from _review(task, review)
     if scan := evidence.scan:
         unscanned = f"; {listing(scan.unscanned)} scanned for secrets only" if scan.unscanned else ""
-        blocking = [finding for finding in scan.blocking if finding.id not in task.waived]
+        blocking = scan.blocking_despite(task.waived)
         outcome = scan.error or count(len(blocking), "blocking finding")
         yield Fact("SecOps", outcome + unscanned, "green" if scan.outcome == "pass" else "red")
         for finding in scan.findings[:20]:

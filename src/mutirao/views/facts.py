@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from mutirao.core import flow
 from mutirao.core.conversation import PlanStep
 from mutirao.core.errors import Failure
+from mutirao.core.evidence import Evidence
 from mutirao.core.forms import Question
 from mutirao.core.text import count, listing, one_line
 from mutirao.service.progress import IdeaView
@@ -70,14 +71,16 @@ def labels(task: Task) -> str:
     evidence = task.evidence
     if not evidence:
         return ""
-    unproven = any(not all(review.proofs) for review in evidence.reviews[:1])
-    marks = {
-        "unchecked": evidence.unchecked,
-        "flagged": evidence.flags,
-        "a criterion unproven": unproven,
-        "a finding waived": evidence.scan and evidence.scan.waived,
-    }
-    return "".join(f", {mark}" for mark, applies in marks.items() if applies)
+    marks = [*["unchecked"] * evidence.unchecked, *["flagged"] * bool(evidence.flags), *doubts(evidence)]
+    return "".join(f", {mark}" for mark in marks)
+
+
+def doubts(evidence: Evidence) -> Iterator[str]:
+    """Worth knowing before a merge, though `merge --all` takes the task."""
+    if evidence.reviews and not all(evidence.reviews[0].proofs):
+        yield "a criterion unproven"
+    if evidence.scan and evidence.scan.waived:
+        yield "a finding waived"
 
 
 def cost(spent: Budget) -> str:

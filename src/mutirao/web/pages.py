@@ -1,4 +1,4 @@
-"""The pages. They only read: every button and form on them calls the API."""
+"""The pages. They change nothing but the note of which diff was shown: every button and form calls the API."""
 
 import asyncio
 from datetime import date, timedelta

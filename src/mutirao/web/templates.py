@@ -18,8 +18,10 @@ from markupsafe import Markup
 
 from mutirao.core import flow, names, text
 from mutirao.core.actions import MINIMUM_ROLE
+from mutirao.core.names import GATES, REVIEWERS
 from mutirao.service import overview
 from mutirao.store.rows import Budget
+from mutirao.team.lifecycle import MAX_ROUNDS
 from mutirao.views import facts
 from mutirao.web.access import Member, Visitor
 from mutirao.web.api.events import cursor_text
@@ -102,7 +104,13 @@ environment.filters |= {
     "one_line": text.one_line,
     "clip": text.clip,
 }
-environment.globals |= {"facts": facts, "flow": flow, "minimum_role": MINIMUM_ROLE}
+environment.globals |= {
+    "facts": facts,
+    "flow": flow,
+    "minimum_role": MINIMUM_ROLE,
+    "max_rounds": MAX_ROUNDS,
+    "gate_roles": (GATES, *REVIEWERS),
+}
 
 
 def render(name: str, request: Request, who: Visitor | None, *, status: int = 200, **context: Any) -> HTMLResponse:

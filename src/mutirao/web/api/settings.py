@@ -11,7 +11,7 @@ from mutirao.core.permissions import Permissions
 from mutirao.core.policy import Profile
 from mutirao.core.project import ProjectSettings
 from mutirao.core.text import one_line
-from mutirao.service import containers, keys, models, projects
+from mutirao.service import containers, models, projects
 from mutirao.web.access import Developer, Member, Owner
 from mutirao.web.api.shapes import Body, Line, Text
 
@@ -55,8 +55,6 @@ async def change_settings(who: Owner, body: NewSettings) -> None:
         if bare := [line for line in body.env if "=" not in line]:
             raise UsageError(f"{one_line(bare[0], 40)!r} has no value. Write each variable as NAME=VALUE.")
         given["env"] = [*(name for name, value in settings.env.items() if "\n" not in value), *body.env]
-    for name in set(body.setup_secrets or ()).intersection(keys.VARIABLES).difference(settings.setup_secrets):
-        raise UsageError(f"{name} is for reaching a model, so no sandbox may have it.")
     if body.models is not None:
         given["models"] = {role: name for role, name in body.models.items() if name}
         models.check_roles({role: name for role, name in given["models"].items() if role != "default"})
