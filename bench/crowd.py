@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import resource
 import signal
 import subprocess
@@ -10,14 +9,13 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from pathlib import Path
 from statistics import mean
 
 from support.backlogs import arguments, title_of
 from support.harness import wait_until
 from support.model import sh
 
-from bench.rig import cpu_seconds, rig, table
+from bench.rig import cpu_seconds, peak_mib, rig, table
 
 AGENTS, LATENCY, STEPS = 500, 2.0, 8
 
@@ -44,7 +42,7 @@ def _whole(agents):
             everyone.wait(0)
             wait_until(lambda: len(asked) == agents and min(map(len, list(asked.values()))) > STEPS, 300)
             cpu = (cpu_seconds(engine.pid) - before[0]) / (len(bench.model.requests) - before[1])
-            memory = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{engine.pid}/status").read_text())[1]) / 1024
+            memory = peak_mib(engine.pid)
             step = mean((times[STEPS] - times[0]) / STEPS for times in asked.values())
             assert "Retrying" not in bench.output, "a request failed"
             assert not bench.model.faults, bench.model.faults[0]
@@ -58,9 +56,8 @@ def _engine_alone():
     """The engine workload, with a policy decision on each call. All set off at once."""
     command = [sys.executable, "-m", "bench.agents.mutirao_engine", "sqlite", f"{AGENTS}x{STEPS}"]
     env = os.environ | {"DECIDED": "1", "LATENCY": str(LATENCY)}
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as engine:
-        (seconds,) = json.load(engine.stdout)
-        return os.wait4(engine.pid, 0)[2].ru_maxrss / 1024, seconds / STEPS, ""
+    memory, (seconds,) = map(json.loads, subprocess.check_output(command, env=env).splitlines()[-2:])
+    return memory, seconds / STEPS, ""
 
 
 def measure():

@@ -1,6 +1,7 @@
 """A repository, a home and a scripted model, for commands that start cold as a user's do."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -81,6 +82,11 @@ def postgres():
 def cpu_seconds(pid):
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mib(pid):
+    """Unlike `ru_maxrss`, this leaves out what its parent held when it was started."""
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def table(*rows):

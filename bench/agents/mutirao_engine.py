@@ -13,6 +13,7 @@ import psycopg
 
 from bench.agents.embedded import Scripted, team_of
 from bench.agents.workload import WARM_UP, report
+from bench.rig import peak_mib
 from mutirao.agent.tools.tool import Answer, Tool
 from mutirao.core.actions import Action
 
@@ -51,6 +52,7 @@ async def play(case):
 
     async with team_of(case.agents, Scripted(Fetch, before_reply), new_database(sys.argv[1])):
         await finished.wait()
+    print(peak_mib(os.getpid()))
 
 
 report(lambda case: asyncio.run(play(case)))
