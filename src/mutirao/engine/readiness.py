@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import cast
 
 import sqlalchemy as sa
 
@@ -26,6 +27,8 @@ _READY = (runs.c.state == "ready") & _UNHINDERED
 _PLACE = sa.func.row_number().over(partition_by=(runs.c.project_id, runs.c.lane), order_by=runs.c.created_at)
 _QUEUES = sa.select(runs.c.id, _PLACE.label("place")).where(_READY).subquery()
 _FIRST_IN_LANE = runs.c.id.in_(sa.select(_QUEUES.c.id).where(_QUEUES.c.place == 1))
+_NEXT_IN_EACH_LANE = Prepared(sa.select(runs).where(_FIRST_IN_LANE).order_by(runs.c.created_at, runs.c.id))
+_RUNNING = Prepared(sa.select(runs).where(runs.c.state == "running", runs.c.role != names.MERGE))
 _HAS_THE_TURN = Prepared(
     sa.select(runs.c.id)
     .where(runs.c.project_id == sa.bindparam("project"), runs.c.lane == sa.bindparam("lane"))
@@ -34,26 +37,28 @@ _HAS_THE_TURN = Prepared(
     .limit(1)
 )
 _ON_TIMER = runs.c.state == "waiting", runs.c.waiting_for == "timer"
+_DUE = Prepared(sa.select(runs).where(*_ON_TIMER, runs.c.wake_at <= sa.bindparam("now")))
+_NEXT_TIMER = Prepared(sa.select(sa.func.min(runs.c.wake_at).label("at")).where(*_ON_TIMER))
 
 
 def make_ready(tx: Transaction) -> None:
     """Wake the runs whose timers are due, and let free developers take tasks."""
-    for row in tx.select(RunRow, *_ON_TIMER, runs.c.wake_at <= time.time()):
+    for row in tx.rows(RunRow, _DUE, {"now": time.time()}):
         wake(tx, row)
     claims.claim_tasks(tx)
 
 
 def next_timer(tx: Transaction) -> float | None:
-    return tx.execute(sa.select(sa.func.min(runs.c.wake_at)).where(*_ON_TIMER)).scalar()
+    return cast(float | None, tx.query(_NEXT_TIMER, {})[0].at)
 
 
 def running(tx: Transaction) -> list[RunRow]:
     """A merge is run by the person's own command, and never by an engine."""
-    return tx.select(RunRow, runs.c.state == "running", runs.c.role != names.MERGE)
+    return tx.rows(RunRow, _RUNNING, {})
 
 
 def next_in_each_lane(tx: Transaction) -> list[RunRow]:
-    return tx.select(RunRow, _FIRST_IN_LANE, order="created_at")
+    return tx.rows(RunRow, _NEXT_IN_EACH_LANE, {})
 
 
 def has_the_turn(tx: Transaction, run: RunRow) -> bool:

@@ -18,7 +18,7 @@ _RECIPIENTS = Prepared(sa.select(messages.c.recipient).where(messages.c.project_
 
 
 def queued(tx: Transaction, recipient: str) -> list[Message]:
-    return [Message(**row._asdict()) for row in tx.query(_QUEUED, {"to": recipient})]
+    return tx.rows(Message, _QUEUED, {"to": recipient})
 
 
 def recipients(tx: Transaction, project_id: str) -> set[str]:

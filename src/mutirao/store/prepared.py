@@ -1,4 +1,4 @@
-"""Statements that run on every step. SQLAlchemy compiles each once, and the driver then runs it directly."""
+"""Statements that run on every step or wake. SQLAlchemy compiles each once, and the driver then runs it directly."""
 
 from collections import namedtuple
 from collections.abc import Callable

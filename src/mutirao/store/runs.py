@@ -196,7 +196,7 @@ def withdraw(tx: Transaction, run: RunRow) -> None:
 
 
 def pending_approval(tx: Transaction, run_id: str) -> Approval | None:
-    return next((Approval(**row._asdict()) for row in tx.query(_PENDING_OF, {"run": run_id})), None)
+    return next(iter(tx.rows(Approval, _PENDING_OF, {"run": run_id})), None)
 
 
 def unfinished(tx: Transaction, task_id: str) -> list[RunRow]:

@@ -56,6 +56,9 @@ class Transaction:
         compiled = statement.on(self._dialect)
         return list(map(compiled.read, self._cursor.execute(compiled.sql, compiled.parameters(parameters)).fetchall()))
 
+    def rows(self, kind: type[R], statement: Prepared, parameters: dict[str, Any]) -> list[R]:
+        return [kind(**row._asdict()) for row in self.query(statement, parameters)]
+
     def recall(self, statement: Prepared, project_id: str) -> list[Any]:
         """Rows of a project that this transaction does not change, read once for all the runs that share it."""
         if (key := (statement, project_id)) not in self._recalled:
@@ -75,8 +78,8 @@ class Transaction:
         self.wakes, self.readied = False, {}
 
     def find(self, kind: type[R], *key: str) -> R | None:
-        rows = self.query(_finding(kind.table), {f"key{index}": part for index, part in enumerate(key)})
-        return kind(**rows[0]._asdict()) if rows else None
+        parts = {f"key{index}": part for index, part in enumerate(key)}
+        return next(iter(self.rows(kind, _finding(kind.table), parts)), None)
 
     def get(self, kind: type[R], *key: str) -> R:
         row = self.find(kind, *key)

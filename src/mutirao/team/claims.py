@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from mutirao.core import events as ev
 from mutirao.core import names
 from mutirao.store import budgets, containers, dependencies, runs
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Base, Developer, Project, RunRow, Task
 from mutirao.store.tables import bases, developers, projects, tasks
 from mutirao.store.tables import runs as run_table
@@ -22,13 +23,14 @@ CLAIMABLE = (
 ACTIVE = run_table.c.state.in_(("ready", "running")) | (
     (run_table.c.state == "waiting") & (run_table.c.waiting_for == "timer")
 )
+_HAS_WORK = sa.exists().where(tasks.c.project_id == projects.c.id, *CLAIMABLE)
+_MAY_BE_BUSY = sa.exists().where(developers.c.project_id == projects.c.id, developers.c.idle_because.is_(None))
+_TO_LOOK_AT = Prepared(sa.select(projects).where(_HAS_WORK | _MAY_BE_BUSY))
 
 
 def claim_tasks(tx: Transaction) -> None:
-    with_work = sa.select(projects.c.id).where(sa.exists().where(tasks.c.project_id == projects.c.id, *CLAIMABLE))
-    maybe_busy = sa.select(developers.c.project_id).where(developers.c.idle_because.is_(None))
-    for project_id in tx.execute(with_work.union(maybe_busy)).scalars().all():
-        _claim(tx, tx.get(Project, project_id))
+    for project in tx.rows(Project, _TO_LOOK_AT, {}):
+        _claim(tx, project)
 
 
 def available(tx: Transaction, project: Project) -> list[Developer]:
