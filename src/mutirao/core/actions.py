@@ -1,7 +1,9 @@
 """What can be proposed, and the least role that may do it."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, get_args
+
+from mutirao.core.values import Value
 
 Role = Literal["viewer", "developer", "maintainer", "owner"]
 Verdict = Literal["allow", "ask", "deny"]
@@ -57,8 +59,7 @@ def has_role(role: Role | None, minimum: Role) -> bool:
     return role is not None and ranks.index(role) >= ranks.index(minimum)
 
 
-@dataclass(frozen=True)
-class Action:
+class Action(Value):
     """An approval binds to every field, so the details hold whatever makes this effect this one."""
 
     type: ActionType
@@ -66,8 +67,7 @@ class Action:
     details: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(Value):
     verdict: Verdict
     rule: str
     always: tuple[str, ...] = ()  # the patterns that "always allow" would store, where that would help

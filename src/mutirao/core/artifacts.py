@@ -1,10 +1,11 @@
 """What the leads produce. Each version of an artifact is an event, so these too are a stored format."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from mutirao.core.events import Event
+from mutirao.core.values import Value
 
 
 class Artifact(Event):
@@ -20,8 +21,7 @@ class ProductBrief(Artifact, name="artifact.product_brief"):
     assumptions: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Value):
     id: str
     text: str
     quote: str  # the person's own words that it rests on
@@ -31,8 +31,7 @@ class BusinessRules(Artifact, name="artifact.business_rules"):
     rules: tuple[Rule, ...]
 
 
-@dataclass(frozen=True)
-class Story:
+class Story(Value):
     id: str
     title: str
     story: str
@@ -45,14 +44,12 @@ class Stories(Artifact, name="artifact.stories"):
     stories: tuple[Story, ...]
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(Value):
     module: str
     contract: str
 
 
-@dataclass(frozen=True)
-class Module:
+class Module(Value):
     name: str
     path: str
     technology: str
@@ -65,8 +62,7 @@ class ModuleMap(Artifact, name="artifact.module_map"):
     modules: tuple[Module, ...]
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Value):
     module: str
     image: str
 
@@ -81,8 +77,7 @@ class ProjectImage(Artifact, name="artifact.project_image"):
     decided_by: str
 
 
-@dataclass(frozen=True)
-class Outsider:
+class Outsider(Value):
     name: str
     description: str
     modules: tuple[str, ...]  # those that a person uses, or that use an outside system
@@ -94,8 +89,7 @@ class C4Diagram(Artifact, name="artifact.c4_diagram"):
     outside_systems: tuple[Outsider, ...]
 
 
-@dataclass(frozen=True)
-class DecisionRecord:
+class DecisionRecord(Value):
     title: str
     context: str
     decision: str
@@ -113,8 +107,7 @@ class Commands(Artifact, name="artifact.commands"):
     instructions: str
 
 
-@dataclass(frozen=True)
-class PlannedTask:
+class PlannedTask(Value):
     id: str
     title: str
     description: str

@@ -1,28 +1,27 @@
 """What a model says and is told, in a form that belongs to no provider."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
+
+from mutirao.core.values import Value
 
 # Ids, signatures and the like, which only the model that wrote a part may be sent again.
 Provenance = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(Value):
     text: str
     provenance: Provenance = field(default_factory=dict)
     kind: Literal["text"] = "text"
 
 
-@dataclass(frozen=True)
-class Reasoning:
+class Reasoning(Value):
     text: str
     provenance: Provenance = field(default_factory=dict)
     kind: Literal["reasoning"] = "reasoning"
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Value):
     id: str
     name: str
     arguments: dict[str, Any]
@@ -40,8 +39,7 @@ class Call:
 Part = Text | Reasoning | Call
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Value):
     input_tokens: int = 0  # cached ones included
     output_tokens: int = 0
     cache_read_tokens: int = 0
@@ -53,7 +51,6 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
 
-@dataclass(frozen=True)
-class PlanStep:
+class PlanStep(Value):
     text: str
     state: Literal["pending", "in_progress", "done", "dropped"]

@@ -5,10 +5,10 @@ import re
 import shlex
 import tomllib
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from mutirao.core.changes import is_test
+from mutirao.core.values import Value
 
 FILES_TO_READ = ("pyproject.toml", "setup.py", "setup.cfg", "package.json", "Makefile", ".gitattributes")
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
@@ -17,8 +17,7 @@ _REQUIREMENTS = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Detected:
+class Detected(Value):
     kind: str
     setup: str
     check: str

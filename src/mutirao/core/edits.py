@@ -2,11 +2,11 @@
 
 import codecs
 import re
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import islice
 
 from mutirao.core.text import listing
+from mutirao.core.values import Value
 
 _MAX_LINE = 2000
 _MAX_PLACES = 10_000
@@ -17,8 +17,7 @@ class EditRefused(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Value):
     content: bytes
     line: int
     replaced: int

@@ -2,10 +2,11 @@
 
 import ipaddress
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from mutirao.core.actions import Decision
 from mutirao.core.permissions import Pattern, Permissions
+from mutirao.core.values import Value
 
 _NAME = re.compile(r"([a-z0-9_-]{1,63}\.){0,20}[a-z0-9_-]{1,63}")
 _NUMERIC = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")  # resolvers read 2130706433 and 0x7f.1 as addresses
@@ -15,8 +16,7 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _METADATA = frozenset(map(ipaddress.ip_address, ("fd00:ec2::254", "100.100.100.200", "168.63.129.16")))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Egress:
+class Egress(Value, kw_only=True):
     permissions: Permissions = field(default_factory=Permissions)
     hosts: frozenset[str] = frozenset()  # as host:port
     any_name: bool = False  # only for setup on the base commit

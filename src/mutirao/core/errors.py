@@ -1,7 +1,8 @@
 """Errors that a person is meant to read."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from mutirao.core.values import Value
 
 Origin = Literal["infra", "model", "code", "policy"]
 
@@ -34,8 +35,7 @@ class StillPaused(UsageError):
     """Resuming would change nothing until a budget is raised."""
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Value):
     origin: Origin
     reason: str
     advice: str

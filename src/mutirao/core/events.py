@@ -1,7 +1,6 @@
 """Every kind of event in the log. Their names and fields are a stored, public format."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, dataclass_transform
+from typing import Any, ClassVar, Literal
 
 from mutirao.core.actions import Action
 from mutirao.core.conversation import Call, Part, PlanStep, Usage
@@ -9,17 +8,16 @@ from mutirao.core.errors import Origin
 from mutirao.core.evidence import CheckResult, CrossRuns, Review, ScanResult
 from mutirao.core.forms import Question
 from mutirao.core.states import TaskState, Wait
-from mutirao.core.values import Value, add_init
+from mutirao.core.values import Value
 
 KINDS: dict[str, type["Event"]] = {}
 
 
-@dataclass_transform(frozen_default=True)
 class Event(Value):
     type: ClassVar[str]
 
     def __init_subclass__(cls, name: str = "") -> None:
-        add_init(cls)
+        super().__init_subclass__()
         if name:
             cls.type = name
             KINDS[name] = cls
@@ -226,8 +224,7 @@ class RunStarted(Event, name="agent.started"):
     brief: str
 
 
-@dataclass(frozen=True)
-class McpTool:
+class McpTool(Value):
     name: str  # as the model calls it
     server: str
     tool: str  # as the server does
@@ -496,8 +493,7 @@ class Published(Event, name="task.published"):
     commit: str
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(Value):
     """An event as the log holds it."""
 
     seq: int

@@ -1,15 +1,15 @@
 """What the gates found out about one commit. The server gathers it; no model can assert it."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from mutirao.core.values import Value
 
 GateOutcome = Literal["pass", "fail", "could_not_run"]
 ReviewVerdict = Literal["approved", "changes_requested", "needs_user_decision"]
 TestOutcome = Literal["passed", "failed", "skipped"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckRun:
+class CheckRun(Value, kw_only=True):
     """One run of the project's check command."""
 
     exit_code: int | None  # None after a timeout
@@ -19,8 +19,7 @@ class CheckRun:
     never_ran: str = ""  # what failed before the check could start
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckResult:
+class CheckResult(Value, kw_only=True):
     outcome: GateOutcome
     summary: str
     output: str = ""
@@ -29,15 +28,13 @@ class CheckResult:
     flags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class CrossRuns:
+class CrossRuns(Value, kw_only=True):
     new_tests: str  # the change's tests, on the old code
     old_tests: str  # the tests as they were, on the new code
     flags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Review:
+class Review(Value, kw_only=True):
     reviewer: str
     verdict: ReviewVerdict
     summary: str
@@ -46,8 +43,7 @@ class Review:
     proofs: tuple[str, ...] = ()  # one for each acceptance criterion; empty where the reviewer gave none
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding:
+class Finding(Value, kw_only=True):
     id: str  # stays the same while the rule, the file and the line's text do
     rule: str
     path: str
@@ -60,8 +56,7 @@ class Finding:
         return f"{self.path}:{self.line}: {self.message} [{self.rule}, finding {self.id}]"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScanResult:
+class ScanResult(Value, kw_only=True):
     outcome: GateOutcome
     findings: tuple[Finding, ...] = ()
     waived: tuple[str, ...] = ()
@@ -77,8 +72,7 @@ class ScanResult:
         return [finding for finding in self.findings if finding.blocking and finding.id not in waived]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
+class Evidence(Value, kw_only=True):
     commit: str
     summary: str  # the developer's own account, which proves nothing
     files: int = 0

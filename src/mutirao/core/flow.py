@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 from mutirao.core import artifacts as art
 from mutirao.core import names
 from mutirao.core.actions import ActionType
+from mutirao.core.values import Value
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(Value):
     lead: str
     title: str
     makes: tuple[type[art.Artifact], ...]

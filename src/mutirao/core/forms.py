@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from string import ascii_lowercase
+
+from mutirao.core.values import Value
 
 ARROW, _SKIPPED = " -> ", "(left to you)"
 _SHORTHAND = re.compile(r"(\d)[.)]? ?([a-z])[ ,;]*")
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Value):
     """One field of a form. The person may always answer in their own words."""
 
     text: str

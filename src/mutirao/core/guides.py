@@ -3,10 +3,10 @@
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from mutirao.core.edits import lines_of
 from mutirao.core.text import fence_after, storable
+from mutirao.core.values import Value
 
 ON_BASE = "base:"  # before a path, it has read_file take the file from the base commit
 INDEX_HEADING = "# Instructions for particular folders"
@@ -16,8 +16,7 @@ _PLACE = re.compile(r"(?:(.*?)/)??(AGENTS\.md|CLAUDE\.md|\.claude/CLAUDE\.md)")
 _IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s`])+)")
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(Value):
     path: str
     text: str
 

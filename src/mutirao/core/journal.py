@@ -1,7 +1,6 @@
 """A run's memory: everything it knows, folded from its events."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal, TypeVar
 
@@ -10,6 +9,7 @@ from mutirao.core.actions import Action
 from mutirao.core.conversation import Call, Text
 from mutirao.core.loops import Attempt
 from mutirao.core.text import bullets, clip, one_line
+from mutirao.core.values import Value
 
 E = TypeVar("E", bound=ev.Event)
 Entry = ev.Told | ev.Replied | ev.ToolResult
@@ -18,8 +18,7 @@ STEP = "step:"  # starts the key of an action that the workflow proposes, not a 
 CHARACTERS_PER_TOKEN = 3  # on the careful side for code
 
 
-@dataclass(frozen=True)
-class Proposal:
+class Proposal(Value):
     id: str
     action: Action
     asked: bool  # it was a person's to decide
@@ -27,8 +26,7 @@ class Proposal:
     reason: str = ""
 
 
-@dataclass(frozen=True)
-class Folded:
+class Folded(Value):
     """What is kept of the entries that compactions took out of the history. Each digest is cut from it."""
 
     messages: str = ""

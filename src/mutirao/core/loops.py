@@ -6,6 +6,7 @@ from typing import Self
 
 from mutirao.core.conversation import Call
 from mutirao.core.text import one_line
+from mutirao.core.values import Value
 
 HINT_AFTER = 3
 BLOCK_AFTER = 5
@@ -26,8 +27,7 @@ class Attempt:
         return cls(call, ok, hash((call.name, repr(call.arguments), seen)))
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(Value):
     calls: tuple[str, ...]
     repeats: int
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self, get_args
 
@@ -11,13 +10,13 @@ from mutirao.core.actions import ActionType, Verdict
 from mutirao.core.errors import UsageError
 from mutirao.core.shell import Command, program
 from mutirao.core.text import storable, without_repeats
+from mutirao.core.values import Value
 
 MAX_BYTES = 1_000_000
 _NAMES: dict[str, ActionType] = {kind.title().replace("_", ""): kind for kind in get_args(ActionType)}
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(Value):
     type: ActionType
     tokens: tuple[str, ...]
 
@@ -94,8 +93,7 @@ def _token_matches(token: str, word: str | None) -> bool:
     return token == word
 
 
-@dataclass(frozen=True)
-class Permissions:
+class Permissions(Value):
     allow: tuple[Pattern, ...] = ()
     ask: tuple[Pattern, ...] = ()
     deny: tuple[Pattern, ...] = ()

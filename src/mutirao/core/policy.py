@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from mutirao.core import shell
@@ -11,6 +11,7 @@ from mutirao.core.flow import DECISIONS
 from mutirao.core.images import unfamiliar_registry
 from mutirao.core.permissions import Pattern, Permissions
 from mutirao.core.shell import Command, Script, program
+from mutirao.core.values import Value
 
 Profile = Literal["sandboxed", "strict"]
 
@@ -45,15 +46,13 @@ _RISKY_OPTIONS = {
 _HAS_SUBCOMMANDS = frozenset({"cargo", "docker", "gh", "git", "go", "kubectl", "npm", "pip", "pnpm", "uv", "yarn"})
 
 
-@dataclass(frozen=True)
-class Autonomy:
+class Autonomy(Value):
     action_type: str  # or "*"
     verdict: Verdict
     seeded: bool = False  # set by the workflow, not by a person
 
 
-@dataclass(frozen=True, kw_only=True)
-class Context:
+class Context(Value, kw_only=True):
     role: Role | None
     by_agent: bool = True
     profile: Profile = "sandboxed"

@@ -1,14 +1,14 @@
 """What a project remembers between runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from mutirao.core import names
 from mutirao.core.images import Backend
 from mutirao.core.policy import Profile
+from mutirao.core.values import Value
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelChoice:
+class ModelChoice(Value, kw_only=True):
     default: str
     by_role: dict[str, str] = field(default_factory=dict)
 
@@ -18,8 +18,7 @@ class ModelChoice:
         return self.by_role.get(role) or self.by_role.get(group) or self.default
 
 
-@dataclass(frozen=True, kw_only=True)
-class ProjectSettings:
+class ProjectSettings(Value, kw_only=True):
     """A command of None is detected from the repository; an empty one is turned off."""
 
     setup: str | None = None
@@ -45,8 +44,7 @@ class ProjectSettings:
         return [name for name, value in vars(self).items() if value != getattr(before, name)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Value, kw_only=True):
     """How one base commit is set up and checked. It is fixed before any agent starts."""
 
     setup: str = ""
@@ -58,8 +56,7 @@ class Recipe:
     asks_for_hosts: bool = False
 
 
-@dataclass(frozen=True)
-class Consent:
+class Consent(Value):
     """One of a person's three decisions on an idea."""
 
     by: str

@@ -1,9 +1,9 @@
 """Text that goes to a forge or comes from one."""
 
 import re
-from dataclasses import dataclass
 
 from mutirao.core.text import printable, storable
+from mutirao.core.values import Value
 
 _JOINER = "\u2060"  # unseen by a reader, and the end of a name or a number to a forge
 _ACTIVE = re.compile(
@@ -23,8 +23,7 @@ _CODE_OR_HIDDEN = re.compile(
 _ADDRESSED = re.compile(r"(?i)\s*[@/]?mutir[aã]o\b")
 
 
-@dataclass(frozen=True)
-class PullLink:
+class PullLink(Value):
     number: int
     url: str
     heard: tuple[str, ...] = ()  # the remarks and red commits that have been dealt with

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mutirao.core.text import one_line, storable
+from mutirao.core.values import Value
 
 FILE = "SKILL.md"
 MAX_DESCRIPTION = 1024
@@ -27,8 +28,7 @@ class Shelf:
     path: str
 
 
-@dataclass(frozen=True)
-class Skill:
+class Skill(Value):
     path: str
     name: str
     description: str

@@ -1,9 +1,9 @@
 """The states of tasks, runs and containers, and the moves between them."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from mutirao.core.errors import UsageError
+from mutirao.core.values import Value
 
 TaskState = Literal[
     "todo", "in_progress", "awaiting_qa", "awaiting_secops", "awaiting_user", "merged", "blocked", "closed"
@@ -39,8 +39,7 @@ def check_container_move(current: ContainerState | None, target: ContainerState)
         raise UsageError(f"The container is {current or 'not registered'}, so it cannot become {target}.")
 
 
-@dataclass(frozen=True)
-class Resources:
+class Resources(Value):
     cpus: int = 2
     memory_mib: int = 4096
     processes: int = 512

@@ -1,6 +1,5 @@
 """What a model's run does next. This reads only the journal, so it is the same after a wait or a crash."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from mutirao.core import events as ev
@@ -9,37 +8,32 @@ from mutirao.core.errors import Failure
 from mutirao.core.journal import Journal
 from mutirao.core.loops import BLOCK_AFTER, find_loop
 from mutirao.core.text import listing
+from mutirao.core.values import Value
 
 MAX_NUDGES = 2
 
 
-@dataclass(frozen=True)
-class AskModel:
+class AskModel(Value):
     pass
 
 
-@dataclass(frozen=True)
-class Execute:
+class Execute(Value):
     call: Call
 
 
-@dataclass(frozen=True)
-class Reconcile:
+class Reconcile(Value):
     call: Call
 
 
-@dataclass(frozen=True)
-class AskForHosts:
+class AskForHosts(Value):
     result: ev.ToolResult
 
 
-@dataclass(frozen=True)
-class Nudge:
+class Nudge(Value):
     problem: str
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(Value):
     tool: str
     arguments: dict[str, Any]
 

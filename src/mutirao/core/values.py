@@ -1,13 +1,21 @@
-"""The base of the kinds of value that come by the dozen: events and rows."""
+"""The base of the core's values, and of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import dataclass_transform
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Value:
-    """Each method that `dataclass` writes is compiled again by every command, so these kinds share all but `__init__`.
+    """A dataclass that is cheap to define.
 
-    For the same reason it is the type checker that holds them frozen.
+    Every command compiles each method that `dataclass` writes, so values share all but `__init__`. For the same reason
+    it is the type checker that holds them frozen.
     """
+
+    def __init_subclass__(cls, kw_only: bool = False) -> None:
+        doc, cls.__doc__ = cls.__doc__, cls.__name__  # or one would be made from its signature
+        dataclass(eq=False, repr=False, kw_only=kw_only)(cls)
+        cls.__doc__ = doc
 
     def __eq__(self, other: object) -> bool:
         return self.__class__ is other.__class__ and vars(self) == vars(other)
@@ -17,8 +25,3 @@ class Value:
 
     def __repr__(self) -> str:
         return f"{self.__class__.__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
-
-
-def add_init(kind: type[Value], *, kw_only: bool = False) -> None:
-    kind.__doc__ = kind.__doc__ or kind.__name__  # or one would be made from its signature
-    dataclass(eq=False, repr=False, kw_only=kw_only)(kind)

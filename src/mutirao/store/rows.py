@@ -15,7 +15,7 @@ from mutirao.core.images import Backend
 from mutirao.core.project import Consent, ModelChoice, ProjectSettings, Recipe
 from mutirao.core.pull_requests import PullLink
 from mutirao.core.states import ContainerState, Resources, RunState, TaskKind, TaskState, Wait
-from mutirao.core.values import Value, add_init
+from mutirao.core.values import Value
 from mutirao.store import tables
 
 
@@ -29,7 +29,7 @@ class Row(Value):
 
     def __init_subclass__(cls, table: sa.Table) -> None:
         cls.table = table
-        add_init(cls, kw_only=True)
+        super().__init_subclass__(kw_only=True)
 
 
 class Project(Row, table=tables.projects):

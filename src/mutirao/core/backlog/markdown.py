@@ -6,7 +6,7 @@ that someone indented two spaces beneath it.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 from mutirao.core.backlog.exports import from_rows
@@ -22,6 +22,7 @@ from mutirao.core.backlog.fields import (
 )
 from mutirao.core.backlog.tickets import MAX_TICKETS, BacklogError, Ticket, is_done, ticket, unwrapped
 from mutirao.core.text import fence_after
+from mutirao.core.values import Value
 
 Line = tuple[int, str]
 _DASH = r"[-\u2013\u2014]"
@@ -35,8 +36,7 @@ _FRONT_MATTER = re.compile(r"\A---\n\w+:.*?\n---$", re.DOTALL | re.MULTILINE)
 _RULE = re.compile(r" *+(?:[-*_] *+){3,}+")
 
 
-@dataclass(frozen=True)
-class _Item:
+class _Item(Value):
     line: int
     number: str
     box: str | None

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from mutirao.core.backlog.fields import LIST_MARK, TRACKER_ID, Values
 from mutirao.core.text import fingerprint, one_line, storable
+from mutirao.core.values import Value
 
 MAX_TICKETS = 10_000
 TOO_MANY = f"it has more than the limit of {MAX_TICKETS:,} tasks"
@@ -30,8 +31,7 @@ class BacklogError(Exception):
         super().__init__(f"line {line}: {problem}" if line else problem)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Ticket:
+class Ticket(Value, kw_only=True):
     title: str
     line: int = 0
     reference: str = ""
