@@ -69,7 +69,9 @@ def test_a_denied_host_is_not_asked_about_again_and_the_wait_ends_background_pro
 
     assert "refused.invalid:443 was denied: not that one" in model.of("developer")[1].last
     again, later = model.results[2:]
-    assert again.startswith("[Your sandbox was restarted: your files are intact, but your background processes ended.]")
+    assert again.startswith(
+        "[Your sandbox was restarted. That ended any background process of yours, and changed no file.]"
+    )
     assert "refused.invalid:443, which stays closed" in again
     assert later == "[exit status 0]"
     assert decisions(mutirao) == [("refused.invalid:443", False)] * 2

@@ -430,3 +430,25 @@ def test_queued_tasks_follow_an_edited_backlog_and_other_edits_are_pointed_out(m
     assert (tasks["Edit"].criteria, tasks["Base"].criteria, tasks["Drop"].state) == (("New",), ("Old",), "closed")
     assert f"mutirao revise {before['Base']['id']}" in shown and f"mutirao close {before['Typo']['id']}" in shown
     assert before["Edit"]["id"] in mutirao("close", "c-1").out
+
+
+def test_a_resumed_task_says_that_it_waits_while_its_developer_is_on_another(mutirao, model):
+    go = threading.Event()
+
+    def respond(request):
+        go.wait(120)
+        return call("report_blocked", reason="That will do.")
+
+    model.respond = respond
+    engine = mutirao.start(*arguments(mutirao, "- first\n- second\n", "--parallel", 1))
+    try:
+        wait_until(lambda: model.requests)
+        mutirao("stop", "first")
+        wait_until(lambda: len(model.requests) == 2)
+        mutirao("resume", "first")
+        first, second = mutirao("status").out.splitlines()[:2]
+    finally:
+        go.set()
+
+    assert "waits for dev-1" in first and "in progress" in second
+    assert "resumed the task" in engine.wait().out

@@ -20,7 +20,7 @@ _INTERRUPTED = (
     "This call was interrupted, and its outcome is unknown: it may have run fully, partly or not at all. "
     "It was not run again. Check the current state before you repeat it."
 )
-_RESTARTED = "[Your sandbox was restarted: your files are intact, but your background processes ended.]\n"
+_RESTARTED = "[Your sandbox was restarted. That ended any background process of yours, and changed no file.]\n"
 
 
 async def take_reply(agent: Agent, reply: ev.Replied) -> None:

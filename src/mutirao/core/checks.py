@@ -102,7 +102,7 @@ def describe_base(run: CheckRun | None) -> str:
     return f"the check fails (exit {run.exit_code}) with no per-test report, so a change must make it pass"
 
 
-def judge(run: CheckRun, base: CheckRun | None, command: str) -> CheckResult:
+def judge(run: CheckRun, base: CheckRun | None, command: str, most_named: int = 20) -> CheckResult:
     failed, known = failing(run), set(failing(base))
     new = [name for name in failed if name not in known]
     if run.never_ran:
@@ -110,7 +110,7 @@ def judge(run: CheckRun, base: CheckRun | None, command: str) -> CheckResult:
     elif run.exit_code is None:
         problem = "the check did not finish within its time limit"
     elif new:
-        problem = f"{count(len(new), 'test')} newly failing: {listing(new, 20)}"
+        problem = f"{count(len(new), 'test')} newly failing: {listing(new, most_named)}"
     elif run.exit_code == 0 or _found_no_tests(run) or (failed and base and run.exit_code == base.exit_code):
         problem = ""
     else:

@@ -68,7 +68,7 @@ def listing(names: Iterable[str], limit: int = 5) -> str:
 
 
 def bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {line}" for line in lines)
+    return "\n".join("- " + line.replace("\n", "\n  ") for line in lines)
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -7,19 +7,33 @@ import sqlalchemy as sa
 
 from mutirao.core import events as ev
 from mutirao.core.journal import Journal
-from mutirao.core.names import COURIER, MERGE
+from mutirao.core.names import COURIER, DEVELOPER, MERGE
 from mutirao.core.states import FINISHED, WORKING
 from mutirao.core.text import listing, one_line
 from mutirao.service.app import App, find_project, find_task
 from mutirao.store import containers, dependencies, log, messages, runs
 from mutirao.store.budgets import Limit, pausing
+from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Approval, Base, Budget, Container, Message, Project, RunRow, Task
 from mutirao.store.tables import approvals, budgets, tasks
 from mutirao.store.tables import projects as project_table
+from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
 from mutirao.team import claims
 
 _CURSORS = sa.select(project_table.c.id, project_table.c.last_seq)
+_AHEAD = run_table.alias()
+_BEHIND = Prepared(
+    sa.select(run_table.c.id).where(
+        run_table.c.state == "ready",
+        run_table.c.role == DEVELOPER,
+        sa.exists().where(
+            _AHEAD.c.state == "running",
+            _AHEAD.c.project_id == run_table.c.project_id,
+            _AHEAD.c.lane == run_table.c.lane,
+        ),
+    )
+)
 MAX_JOURNALS = 20  # each takes several queries, and a screenful is enough
 
 
@@ -44,6 +58,7 @@ class TaskView:
     engine_is_live: bool
     approval: Approval | None = None
     needs: tuple[str, ...] = ()  # the tasks that it builds on and that are not yet merged
+    is_behind: bool = False  # it could go on, but its developer is on another task
     runs: tuple[RunView, ...] = ()
     messages: tuple[Message, ...] = ()
 
@@ -64,6 +79,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
         unfinished = [task.id for task in chosen if task.run_id and task.state in (*WORKING, "blocked")]
         detailed = set(unfinished[-MAX_JOURNALS:] if journals else [])
         needs, live = dependencies.unmerged(tx, *where), app.db.has_engine()
+        behind = {row.id for row in tx.query(_BEHIND, {})}
         holdups: dict[str, tuple[str | None, str, Approval | None]] = {}
 
         views = []
@@ -86,6 +102,7 @@ def status(app: App, *, names: Collection[str] = (), repo: str | None = None, jo
                 approval=approval,
                 engine_is_live=live,
                 needs=tuple(needs.get(task.id, ())),
+                is_behind=task.run_id in behind,
                 next_command=_next_command(tx, task, waiting_for, approval),
                 runs=tuple(run_view(tx, row, live) for row in _shown_runs(tx, task)) if task.id in detailed else (),
                 messages=tuple(messages.queued(tx, task.id)) if task.id in detailed else (),

@@ -80,7 +80,7 @@ def for_reviewer(
     facts = [before, f"With the change, {evidence.check.summary}."]
     if cross := evidence.cross_runs:
         results = "; ".join(filter(None, (cross.new_tests, cross.old_tests)))
-        facts.append(f"Trying the change's tests on the old code, and the old tests on the new: {results}.")
+        facts.append(f"About the change's tests: {results}.")
     facts += [f"FLAG: {flag}" for flag in evidence.flags] or ["The diff raised no flag about tests, checks or CI."]
     facts += [f"Note: {notice}." for notice in evidence.notices]
     if evidence.unchecked:
@@ -109,7 +109,7 @@ def _cause(event: ev.Event) -> str:
         case ev.TaskReturned():
             return f"It went back to the developer: {one_line(event.reason, 300)}"
         case ev.MessagesDelivered():
-            return "The developer was sent a message. A person's words are under the task, as added later."
+            return "The developer was sent a message. A person's words are under the task, as added later, newest last."
     return ""
 
 
@@ -185,7 +185,8 @@ def after_rebuild(branch: str, needs: Sequence[Task]) -> str:
 def after_conflict(paths: Sequence[str]) -> str:
     return (
         f"These files have conflicts to resolve:\n{bullets(paths)}\n\n"
-        f"Keep the intent of both sides, and remove the markers. {_AGAIN}"
+        "In each, the first side is the other work and the second is yours. Keep the intent of both and remove the "
+        "markers. Then verify it, and hand the work in again with a summary of the whole change."
     )
 
 

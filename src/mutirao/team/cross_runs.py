@@ -16,27 +16,27 @@ async def cross_run(team: Team, run: Run, base: Base, start: str, commit: str, o
     changed = await mirror.changed_entries(start, commit)
     tests = [path for path in changed if is_test(path)]
 
-    async def check(code: str, tests_from: str) -> CheckResult:
+    async def check(code: str, tests_from: str, most_named: int) -> CheckResult:
         tree = await mirror.graft(code, tests_from, tests)
         mixed = await mirror.commit(tree, [start], "A cross run", run.row.created_at)
         tried = await checking.try_commit(await team.copy(run, base, mixed, start), on_behalf_of=commit)
         excused = CheckRun(
             exit_code=tried.exit_code, output="", passed=0, tests=dict.fromkeys(own.still_failing, "failed")
         )
-        return checks.judge(tried, excused, base.recipe.check)
+        return checks.judge(tried, excused, base.recipe.check, most_named)
 
     if not tests:
         return CrossRuns(new_tests="the change adds or edits no test file", old_tests="")
     if len(tests) == len(changed):
         new_tests = "only test files changed"
-    elif (result := await check(start, commit)).outcome == "pass":
+    elif (result := await check(start, commit, 3)).outcome == "pass":
         new_tests = "its tests pass on the old code too, so they do not prove the change"
     else:
-        new_tests = f"its tests fail on the old code ({result.summary})"
+        new_tests = f"its tests fail on the old code, as they should ({result.summary})"
 
     if all(changed[path].is_new for path in tests):
         return CrossRuns(new_tests=new_tests, old_tests="no earlier test file was changed")
-    if (result := await check(commit, start)).outcome == "pass":
+    if (result := await check(commit, start, 20)).outcome == "pass":
         return CrossRuns(new_tests=new_tests, old_tests="the earlier tests still pass on the new code")
     problem = f"the earlier tests fail on the new code ({result.summary})"
     return CrossRuns(new_tests=new_tests, old_tests=problem, flags=(problem,))

@@ -44,6 +44,8 @@ def state(view: TaskView) -> tuple[str, str]:
         text, style = _waiting(view.waiting_for)
     elif any(run.interrupted for run in view.runs):
         text, style = "interrupted", "yellow"
+    elif view.is_behind:
+        text, style = f"waits for {view.task.developer}", "dim"
     if marks := labels(view.task):
         text, style = f"{text}{marks}", "yellow" if style == "green" else style
     return text, style

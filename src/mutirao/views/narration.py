@@ -14,7 +14,7 @@ KINDS: tuple[type[ev.Event], ...] = (
     *(ev.ToolResult, ev.TurnResumed, ev.CrossChecked, ev.QueueRefused, ev.Rebuilt, ev.Stalled),
     *(ev.ContainerRunning, ev.CorrectionsDelivered, ev.ExecutionActivated, ev.HandoffAccepted, ev.LeadBlocked),
     *(ev.ContainerFailed, ev.ContainerPulling, ev.BranchOpened, ev.RepositoryCreated, ev.TurnEnded),
-    ev.McpToolsOffered,
+    *(ev.McpToolsOffered, ev.RunWoken),
 )
 
 
@@ -101,6 +101,8 @@ def narrate(event: ev.Event) -> list[Span]:
             return [(one_line(event.note, 200), "yellow")]
         case ev.RunWaiting(waiting_for="stop"):
             return [("stopped the task", "yellow")]
+        case ev.RunWoken(after="stop"):
+            return ["resumed the task"]
         case ev.RunWaiting():
             return [(f"waits for {event.waiting_for}: {one_line(event.note, 160)}", "yellow")]
         case ev.CrossChecked(result=cross) if cross.old_tests:  # it has none where no test changed
