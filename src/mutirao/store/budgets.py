@@ -19,13 +19,14 @@ TASK_USD = 5.0
 TASK_STEPS = 200
 TASK_UNPRICED_TOKENS = 10_000_000
 
-_SCOPES = ("task", "role", "session", "day", "use")
-_OF_RUN = (budgets.c.project_id == sa.bindparam("project"), budgets.c.scope.in_(map(sa.bindparam, _SCOPES)))
-_READ = Prepared(sa.select(budgets).where(*_OF_RUN))
+_LIMITED = ("task", "session", "day")
+_SCOPES = (*_LIMITED, "role", "use")
+_OF_PROJECT = budgets.c.project_id == sa.bindparam("project")
+_READ = Prepared(sa.select(budgets).where(_OF_PROJECT, budgets.c.scope.in_(map(sa.bindparam, _LIMITED))))
 COUNTERS = ("usd", "unpriced_tokens", "steps", "input_tokens", "cached_tokens")
 _CHARGE = Prepared(
     sa.update(budgets)
-    .where(*_OF_RUN)
+    .where(_OF_PROJECT, budgets.c.scope.in_(map(sa.bindparam, _SCOPES)))
     .values({name: budgets.c[name] + sa.bindparam(f"more_{name}") for name in COUNTERS})
 )
 

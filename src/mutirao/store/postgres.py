@@ -36,7 +36,7 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "5000",
 }
-_EVENT_COLUMNS = tables.events.c.keys()
+_EVENT_COLUMNS = tables.column_names(tables.events)
 _ESCAPE = "In a password, write @ as %40, / as %2F and % as %25."
 _SESSION = """SET lock_timeout = '60s'; SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2;
     SET tcp_keepalives_count = 3; SET default_transaction_isolation = 'read committed'"""

@@ -1,5 +1,6 @@
 """The schema. A test holds it equal to what the migrations build."""
 
+import sys
 from functools import cache
 from typing import Any
 
@@ -46,6 +47,12 @@ class Stored(sa.TypeDecorator[Any]):
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return None if value is None else from_json(self.kind, value)
+
+
+@cache
+def column_names(table: Table) -> tuple[str, ...]:
+    """As plain strings. SQLAlchemy's own kind is several times slower as a keyword or a key of JSON."""
+    return tuple(sys.intern(str(column.name)) for column in table.c)
 
 
 @cache

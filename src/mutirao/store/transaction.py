@@ -104,7 +104,7 @@ class Transaction:
             if after:
                 last = sa.select(*columns).where(table.c.id == after).correlate(None).scalar_subquery()
                 query = query.where(sa.tuple_(*columns) < last if order[0] == "-" else sa.tuple_(*columns) > last)
-        names = table.c.keys()
+        names = tables.column_names(table)
         return [kind(**dict(zip(names, row, strict=True))) for row in self.execute(query).all()]
 
     def insert(self, row: R) -> R:
