@@ -56,7 +56,7 @@ def test_a_wait_outlives_restarts_and_the_real_result_takes_the_calls_place(muti
     task = mutirao.work()
 
     assert [result.splitlines()[-2] for result in model.results] == ["first", "ran", "third"]
-    assert ["background processes ended" in result for result in model.results] == [False, True, False]
+    assert ["sandbox was restarted" in result for result in model.results] == [False, True, False]
     assert repo.git("show", f"{task['branch']}:count.txt") == "ran"
     assert mutirao.events("agent.turn_resumed", "agent.error") == []
 

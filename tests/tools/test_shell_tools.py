@@ -87,4 +87,4 @@ def test_a_sandbox_killed_from_outside_fails_one_call_and_is_replaced(mutirao, m
     mutirao.run(check="")
 
     assert "sandbox stopped" in model.results[1]
-    assert model.results[2].endswith("background processes ended.]\nkept\n[exit status 0]")
+    assert model.results[2].endswith("process of yours, and changed no file.]\nkept\n[exit status 0]")
