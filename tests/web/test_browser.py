@@ -117,9 +117,13 @@ def test_a_first_run_leads_from_the_link_to_a_steered_and_merged_task(server_wit
     tab.fits()
     tab.button("Request changes").click()
     tab.follow("It has passed its gates. Review and merge it →")
-    assert "greeting.txt, line 2:\n```\nand goodbye\n```\nDrop this." in model.of("developer")[-1].last
+    assert "greeting.txt, line 2:\n> and goodbye\nDrop this." in model.of("developer")[-1].last
     expect(tab.locator("#added")).to_contain_text("Drop this.")
     assert tab.locator(".comment").count() == 0
+    tab.shows(tab.locator("tr.added", has_text="hello, world"))
+    tab.get_by_role("link", name="New since you read").click()
+    expect(tab.locator("tr:is(.added, .removed)")).to_have_text([re.compile("and goodbye")])
+    tab.fits()
     tab.button("Merge").click()
     tab.sees("Merged 1 task")
     assert (repo.path / "greeting.txt").read_text() == "hello, world\n"
@@ -145,7 +149,13 @@ def test_a_backlog_is_uploaded_reviewed_and_merged_and_no_update_disturbs_the_re
 
     tab.button("Import a backlog").click()
     upload = {"name": "house.md", "mimeType": "text/markdown", "buffer": b"1. Foundation\n2. Walls (depends on 1)\n"}
+    tab.get_by_label("Or paste a list").fill("1. Roof\n2. Café (depends on 7)")
+    with tab.excusing("status of 4"):
+        tab.button("Import").click()
+        tab.sees("The pasted list: line 2")
     tab.get_by_label("A Markdown list").set_input_files(upload)
+    assert "not both" in tab.get_by_label("Or paste a list").evaluate("(field) => field.validationMessage")
+    tab.get_by_label("Or paste a list").clear()
     tab.button("Import").click()
     tab.shows(tab.locator("#column-in-progress", has_text="Foundation"))
     assert re.search(r"Walls.*after\s+1-foundation", tab.locator("#column-queued").inner_text(), re.S)

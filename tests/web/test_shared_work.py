@@ -28,6 +28,12 @@ def test_a_developer_cannot_lift_an_owners_limit_and_a_maintainer_can_finish_a_d
     wait_until(lambda: owner.task_when(project, task, state="awaiting_user")["commit"] != commit)
     assert "changed after you last read" in owner.get(f"{project}/merge").text
 
+    review = f"/app{project}/tasks/{task}"
+    assert ["New since you read" in person.get(review).text for person in (owner, developer)] == [True, False]
+    newer = owner(f"GET {project}/tasks/{task}")["commit"]
+    assert "newer" in developer.get(f"{review}/diff?commit={newer}&new=true").text
+    assert "changed after you last read" in owner.get(f"{project}/merge").text
+
 
 def test_saving_the_settings_keeps_what_has_several_lines(server, mutirao, repo):
     owner = server.owner()

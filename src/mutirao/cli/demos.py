@@ -11,7 +11,7 @@ from mutirao.cli import conversation, render, session
 from mutirao.cli.prompts import confirm, is_interactive
 from mutirao.cli.terminal import Terminal
 from mutirao.core.images import Backend
-from mutirao.service import decisions, delivery, demo, founding, previews
+from mutirao.service import decisions, delivery, demo, founding, previews, reading
 from mutirao.service.app import App
 from mutirao.store.rows import Approval
 
@@ -38,7 +38,7 @@ async def show(app: App, name: str, sandbox: Backend | None, image: str | None) 
     ready, flagged = delivery.mergeable(app, request.repo)
     if "task" in script:
         out.line()
-        render.diff(out, (await delivery.diff(app, ready[0].id))[1])
+        render.diff(out, (await reading.diff(app, ready[0].id))[1])
     if not is_interactive():
         out.line("\nWith no terminal to ask on, the demo merges in your place.", "yellow")
     elif not await confirm(out, "\nMerge?"):

@@ -64,16 +64,19 @@ def report(
 
 
 @commands.command()
-def diff(task: options.Task) -> None:
+def diff(
+    task: options.Task,
+    new: Annotated[bool, typer.Option("--new", help="Only what differs from the version that you last read.")] = False,
+) -> None:
     """Show a task's change with its evidence. Into a pipe, the patch alone, byte for byte."""
     import asyncio
 
     from mutirao.cli import render
-    from mutirao.service import delivery
+    from mutirao.service import reading
     from mutirao.service import status as service
 
     app, out = options.open_app(), Terminal()
-    found, patch = asyncio.run(delivery.diff(app, task))
+    found, patch, since = asyncio.run(reading.diff(app, task, only_new=new))
     view = service.status(app, names=[found.id], journals=False)[0]
     if out.is_live:
         render.diff(out, patch)
@@ -81,7 +84,10 @@ def diff(task: options.Task) -> None:
     else:
         sys.stdout.buffer.write(patch)
         sys.stdout.flush()
-    render.task(out if out.is_live else Terminal(stderr=True), view)
+        out = Terminal(stderr=True)
+    if since:
+        out.line(f"{'That is what' if patch else 'Nothing'} differs from {since.commit[:12]}, which you read.\n")
+    render.task(out, view)
 
 
 @commands.command()

@@ -128,6 +128,11 @@ class WorkPreserved(Event, name="task.work_preserved"):
     commit: str
 
 
+class ChangeShown(Event, name="task.change_shown"):
+    commit: str
+    start: str
+
+
 class FindingWaived(Event, name="task.finding_waived"):
     finding: str
 

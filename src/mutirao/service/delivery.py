@@ -1,4 +1,4 @@
-"""Reading a task's change, and merging it."""
+"""Merging finished tasks."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,35 +9,12 @@ from mutirao.core.errors import MutiraoError, UsageError
 from mutirao.core.text import listing
 from mutirao.repo.upstream import upstream_of
 from mutirao.service.app import App, find_project, find_task
-from mutirao.service.projects import mirror_of
 from mutirao.store import dependencies
 from mutirao.store.rows import Project, RunRow, Task
 from mutirao.store.runs import Fenced, Run
 from mutirao.store.tables import tasks
 from mutirao.team import merging
 from mutirao.team.team import Team
-
-
-async def diff(app: App, name: str) -> tuple[Task, bytes]:
-    """The task's latest work, gated or not. `merge` will hold to the commit that this showed."""
-    with app.db.read() as tx:
-        task = find_task(tx, name)
-    if task.commit is None:
-        raise MutiraoError(f"{task.id} has no commit yet.")
-    note_shown(app, task)
-    return task, await mirror_of(app, task.project_id).diff(task.start, task.commit)
-
-
-def note_shown(app: App, task: Task) -> None:
-    """`merge --all` leaves out a task that has changed since."""
-    if task.shown != task.commit:
-        with app.changing(task.id, "viewer") as (tx, current):
-            tx.update(current, shown=task.commit)
-
-
-async def patches(app: App, task: Task) -> list[tuple[str, str, bytes]]:
-    """Each changed file's path before and after, and its part of the diff."""
-    return await mirror_of(app, task.project_id).patches(task.start, task.commit) if task.commit else []
 
 
 @dataclass(frozen=True)
@@ -165,5 +142,5 @@ def _check_ready(task: Task, commit: str | None) -> None:
     if not task.published.startswith(commit or task.shown or ""):
         raise MutiraoError(
             f"{task.id} is now at {task.published[:12]}, not the {(commit or task.shown or '')[:12]} that you saw. "
-            f"Read it again with `mutirao diff {task.id}`."
+            f"Read what has changed with `mutirao diff {task.id} --new`."
         )

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from textwrap import indent
 
 from mutirao.core.errors import UsageError
 from mutirao.core.states import FINISHED
-from mutirao.core.text import fenced, storable
+from mutirao.core.text import storable
 from mutirao.service.app import App, checked_text, starts_with
 from mutirao.service.resuming import resume_task
 from mutirao.service.steering import refuse_during_merge
@@ -25,7 +26,7 @@ class Comment:
 
 
 def review_text(summary: str, comments: Sequence[Comment]) -> str:
-    remarks = (f"{one.path}, line {one.line}:\n{fenced(one.code)}\n{one.text}" for one in comments)
+    remarks = (f"{one.path}, line {one.line}:\n{indent(one.code, '> ')}\n{one.text}" for one in comments)
     return "\n\n".join([summary, *remarks]).strip()
 
 

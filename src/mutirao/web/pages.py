@@ -27,6 +27,7 @@ from mutirao.service import (
     overview,
     progress,
     projects,
+    reading,
     spending,
     threads,
 )
@@ -126,29 +127,30 @@ async def task_list(request: Request, who: Viewer, column: str = "", after: str 
 
 
 @router.get(f"{PROJECT}/tasks/{{task}}")
-async def review(request: Request, who: Viewer, task: str) -> Response:
+async def review(request: Request, who: Viewer, task: str, new: bool = False) -> Response:
     (view,) = overview.shown(who.app, [who.task(task)])
-    return render("review", request, who, view=view, preview=who.site.previews.of(view.task))
+    read, preview = reading.last_read(who.app, view.task), who.site.previews.of(view.task)
+    return render("review", request, who, view=view, preview=preview, read=read, new=new and read)
 
 
 @router.get(f"{PROJECT}/tasks/{{task}}/diff")
-async def diff_part(request: Request, who: Viewer, task: str, commit: str = "") -> Response:
+async def diff_part(request: Request, who: Viewer, task: str, commit: str = "", new: bool = False) -> Response:
     """Of the commit that the page around it names, or not at all: a merge from that page takes that commit."""
     found = who.task(task)
     if commit != found.commit:
         return render("parts/diff", request, who, task=found, files=None, hidden=0)
-    patches = await delivery.patches(who.app, found)
+    since = reading.last_read(who.app, found) if new else None
+    patches = await reading.patches(who.app, found, since)
     files = await asyncio.to_thread(diffs.read, patches)
-    if who.may(who.project.id, "maintainer"):
-        delivery.note_shown(who.app, found)
-    return render("parts/diff", request, who, task=found, files=files, hidden=len(patches) - len(files))
+    reading.note_shown(who.app, found)
+    return render("parts/diff", request, who, task=found, files=files, hidden=len(patches) - len(files), since=since)
 
 
 @router.get(f"{PROJECT}/tasks/{{task}}/patch")
 async def patch(who: Viewer, task: str, commit: str = "") -> Response:
     if commit != (found := who.task(task)).commit:
         raise UsageError("The task has a newer commit. Go back, and read that.")
-    whole = b"".join(part for *_, part in await delivery.patches(who.app, found))
+    whole = b"".join(part for *_, part in await reading.patches(who.app, found))
     return Response(printable(decode(whole)), media_type="text/plain")
 
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from mutirao.core.errors import MutiraoError
 from mutirao.core.states import TaskState
 from mutirao.core.text import count
-from mutirao.service import delivery, importing, messaging, overview, status, steering
+from mutirao.service import delivery, importing, messaging, overview, reading, status, steering
 from mutirao.views import documents
 from mutirao.web.access import Developer, Maintainer, Viewer
 from mutirao.web.api import starting
@@ -66,7 +66,7 @@ async def get_task(who: Viewer, task: str) -> documents.Task:
 
 @router.get("/tasks/{task}/diff", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def get_diff(who: Viewer, task: str) -> Response:
-    patches = await delivery.patches(who.app, who.task(task))
+    patches = await reading.patches(who.app, who.task(task))
     return Response(
         b"".join(patch for *_, patch in patches), headers={"Content-Disposition": "attachment"}, media_type="text/plain"
     )

@@ -23,13 +23,13 @@ function read(form) {
 function send(form) {
   const [method, route] = form.dataset.api.split(" ");
   const headers = { "X-CSRF-Token": document.body.dataset.csrf };
-  const { file: _, ...fields } = read(form);
+  const { file: _, pasted = "", ...fields } = read(form);
   const path = route.replace(/\{(\w+)\}/g, (_, name) => {
     const value = encodeURIComponent(fields[name]);
     delete fields[name];
     return value;
   });
-  const file = form.elements.file?.files[0];
+  const file = form.elements.file && (form.elements.file.files[0] ?? new File([pasted], "The pasted list"));
   if (file) return fetch(`${path}?${new URLSearchParams({ name: file.name, ...fields })}`, { method, headers, body: file });
   return fetch(path, { method, headers: { ...headers, "Content-Type": "application/json" }, body: JSON.stringify(fields) });
 }
@@ -65,7 +65,13 @@ async function succeed(form, result) {
   }
 }
 
+function refuseTwoUploads({ target }) {
+  const { file, pasted } = target.form?.elements ?? {};
+  pasted?.setCustomValidity(file.files.length && pasted.value.trim() ? "Import the file or this list, not both." : "");
+}
+
 export function submitToApi() {
+  document.addEventListener("input", refuseTwoUploads);
   const pending = new WeakSet();
   document.addEventListener("submit", async (event) => {
     const form = event.target;
