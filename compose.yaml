@@ -14,10 +14,10 @@ services:
   server:
     <<: *both
     build: {context: ., target: server}
-    command: [up, --no-browser, --host, 0.0.0.0, --url, "${MUTIRAO_URL:-http://localhost:7331}"]
+    command: [up, --no-browser, --host, 0.0.0.0, --preview-port, "7332", --url, "${MUTIRAO_URL:-http://localhost:7331}"]
     environment: *variables
     env_file: .env
-    ports: ["127.0.0.1:7331:7331"]
+    ports: ["127.0.0.1:7331:7331", "127.0.0.1:7332:7332"]
     volumes:
       - /var/lib/mutirao:/var/lib/mutirao  # the engine mounts trees by this path, so it must be the host's too
       - link:/run/mutirao

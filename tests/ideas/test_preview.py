@@ -69,7 +69,7 @@ def test_a_preview_serves_a_tasks_commit_or_the_base_on_loopback_and_leaves_noth
     wait_until(lambda: "POST / HTTP/1.1" in command.out)
     with socket.create_server(("127.0.0.2", port)):  # which a listener on every address would not leave free
         assert post(port) == b"hello, world\n"
-    assert f"Port {port} cannot be used: Address already in use" in mutirao("preview", "--port", port, expect=2).err
+    assert f"port {port}: Address already in use" in mutirao("preview", "--port", port, expect=2).err
 
     assert processes_with(f"{tmp_path}/marker") and list(mutirao.home.glob("projects/*/trees/draft-*/*/visited.txt"))
     with socket.create_connection(("127.0.0.1", port)):  # as a browser keeps one open

@@ -1,6 +1,7 @@
 """`mutirao up` as a process, and work that is driven through it."""
 
 import signal
+import socket
 import threading
 
 import pytest
@@ -122,3 +123,28 @@ def test_a_preview_answers_to_its_own_name_and_a_merge_takes_only_the_commit_tha
     assert owner(f"GET {project}/merge")["commits"] == {task: second}
     assert owner(f"POST {project}/merge", commits={task: second})["merged"] == [task]
     assert (repo.path / "greeting.txt").read_text() == "hello again\n"
+
+
+def test_previews_share_the_port_that_was_asked_for_and_each_ends_alone(mutirao, model, repo):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "another for previews" in mutirao("up", "--port", 0, "--preview-port", port, expect=2).err
+    server = Server(mutirao, "--preview-port", port)
+    owner = server.owner()
+    project, hosts = adopt(owner, repo), {}
+    owner(f"PATCH {project}/settings", start=APP)
+    for word in ("moon", "sun"):
+        model.script([write("greeting.txt", f"hello, {word}\n"), done()])
+        task = owner(f"POST {project}/tasks", text=f"Greet the {word}")["thread"]
+        owner.task_when(project, task, state="awaiting_user")
+        hosts[word] = owner(f"POST {project}/tasks/{task}/preview")["url"].removeprefix("http://")
+
+    def greetings():
+        door = f"http://127.0.0.1:{port}"
+        return [Client(door).get("/greeting.txt", headers={"Host": host}).text for host in hosts.values()]
+
+    assert all(host.endswith(f".localhost:{port}") for host in hosts.values())
+    assert greetings() == ["hello, moon\n", "hello, sun\n"]
+    owner(f"DELETE {project}/tasks/{task}/preview")
+    assert greetings() == ["hello, moon\n", "Use the address that the preview gave.\n"]
+    server.stop()

@@ -11,6 +11,7 @@ from mutirao.cli import conversation, render, session
 from mutirao.cli.prompts import confirm, is_interactive
 from mutirao.cli.terminal import Terminal
 from mutirao.core.images import Backend
+from mutirao.sandbox.door import Door
 from mutirao.service import decisions, delivery, demo, founding, previews, reading
 from mutirao.service.app import App
 from mutirao.store.rows import Approval
@@ -54,7 +55,7 @@ async def show(app: App, name: str, sandbox: Backend | None, image: str | None) 
 
 
 async def _try_app(app: App, out: Terminal, repo: str) -> bool:
-    async with previews.preview(app, None, repo, port=0, start=None) as preview:
+    async with Door.open() as door, previews.preview(app, door, None, repo) as preview:
         out.line(f"\nThe merged app is running in a sandbox, at {preview.url}.")
         status, _, body = await _request(out, preview.url, "POST", "/links", '{"url": "https://example.org/"}')
         if status != 201:

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, suppress
 
 from mutirao.cli.terminal import Terminal
+from mutirao.sandbox.door import Door
 from mutirao.service import previews
 from mutirao.service.app import App
 
@@ -12,8 +13,9 @@ async def serve(app: App, task: str | None, repo: str | None, port: int, start: 
     """Until it is interrupted, or the app ends."""
     out = Terminal()
     async with AsyncExitStack() as stack:
+        door = await stack.enter_async_context(Door.open(port=port))
         with out.busy("Starting the app"):
-            preview = await stack.enter_async_context(previews.preview(app, task, repo, port=port, start=start))
+            preview = await stack.enter_async_context(previews.preview(app, door, task, repo, start=start))
         out.spans(
             f"{preview.commit[:12]} is running at ",
             (preview.url, "bold"),

@@ -19,12 +19,15 @@ def up(
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="Where browsers reach it, if not there.")
     ] = None,
+    preview_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, metavar="N", help="Serve previews here, for a tunnel to forward.")
+    ] = None,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open a browser.")] = False,
 ) -> None:
     """Start the engine and the web app."""
     from mutirao.cli import serving, session
 
-    session.execute(serving.up(options.open_app(), host, port, url, browser=not no_browser))
+    session.execute(serving.up(options.open_app(), host, port, url, preview_port, browser=not no_browser))
 
 
 @commands.command()

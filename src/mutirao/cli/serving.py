@@ -19,12 +19,12 @@ from mutirao.service.app import App
 from mutirao.team.team import Team
 
 
-async def up(app: App, host: str, port: int, url: str | None, *, browser: bool) -> int:
+async def up(app: App, host: str, port: int, url: str | None, preview_port: int | None, *, browser: bool) -> int:
     from mutirao.web.server import serving
 
     out = Terminal()
     with session.if_interrupted("Stopped. Nothing is lost: `mutirao up` goes on from here."):
-        async with serving(app, host, port, url) as (site, failure):
+        async with serving(app, host, port, url, preview_port) as (site, failure):
             session.log_to_file(app)
             accounts.note_address(app, link := site.url)
             out.spans("Mutirão is running at ", (site.url, "bold"), ". Ctrl-C stops it.")

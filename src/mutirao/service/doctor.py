@@ -15,6 +15,7 @@ from mutirao.core.states import Resources
 from mutirao.core.text import count, listing
 from mutirao.repo.git import MINIMUM_VERSION, execute
 from mutirao.sandbox import backends
+from mutirao.sandbox.bubblewrap import is_installed
 from mutirao.service.app import App
 from mutirao.team import scanning
 from mutirao.team.secrets import SecretScanner
@@ -65,6 +66,8 @@ async def _backends(app: App) -> list[Diagnosis]:
         return [*found, Diagnosis("broker", "fault", str(error))]
     if engine is None:
         return [*found, Diagnosis("engine", "note", "Neither Docker nor Podman answers, so no image can be used.")]
+    if not is_installed():
+        found = [Diagnosis("sandbox", "note", f"bubblewrap is not installed, so projects use {engine}.")]
     found = [replace(one, state="note") if one.state == "fault" else one for one in found]
     return [*found, Diagnosis("engine", "ok", f"{engine} answers")]
 

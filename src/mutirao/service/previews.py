@@ -1,8 +1,6 @@
-"""Running a project's app from one commit, in a sandbox that a port on loopback leads into."""
+"""Running a project's app from one commit, in a sandbox that a port leads into."""
 
 import asyncio
-import os
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ from mutirao.core.errors import Failed, MutiraoError, UsageError
 from mutirao.core.project import ModelChoice
 from mutirao.core.text import clip
 from mutirao.repo.trees import draft_name
+from mutirao.sandbox.door import LOOPBACK, Door
 from mutirao.sandbox.inlet import Inlet, listening
 from mutirao.sandbox.sandbox import Process, Sandbox
 from mutirao.service import projects
@@ -37,32 +36,23 @@ class Preview:
 
 @asynccontextmanager
 async def preview(
-    app: App, task: str | None, repo: str | None, *, port: int, start: str | None, host: str = "127.0.0.1"
+    app: App, door: Door, task: str | None, repo: str | None, *, start: str | None = None, host: str = LOOPBACK
 ) -> AsyncIterator[Preview]:
-    """Of a task's latest commit or, with no task, of the base branch. Port 0 takes a free one.
-
-    It answers to the name `host` alone.
-    """
+    """Of a task's latest commit or, with no task, of the base branch. It answers to the name `host` alone."""
     project, checkout = await _checkout(app, task, repo)
     if project.settings.on_runner:
         raise UsageError("A project on a runner has no preview. Check the task's branch out there instead.")
     if not (command := start or project.settings.start):
         raise UsageError("The project has no start command. Pass --start CMD, or set one in its settings.")
+    workspace = Workspace(_run(app, project, checkout.base), checkout)
     try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise UsageError(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with listener:
-        workspace = Workspace(_run(app, project, checkout.base), checkout)
-        try:
-            sandbox = await workspace.open()
-            with performing(workspace.run, "preview", Action("terminal", command, {"commit": checkout.commit})):
-                process, inlet = await _start(sandbox, command, host)
-            async with inlet.serving(listener):
-                yield Preview(f"http://{host}:{listener.getsockname()[1]}", checkout.commit, process)
-        finally:
-            await workspace.discard()
+        sandbox = await workspace.open()
+        with performing(workspace.run, "preview", Action("terminal", command, {"commit": checkout.commit})):
+            process, inlet = await _start(sandbox, command)
+        async with door.leading(host, inlet):
+            yield Preview(f"http://{host}:{door.port}", checkout.commit, process)
+    finally:
+        await workspace.discard()
 
 
 async def _checkout(app: App, name: str | None, repo: str | None) -> tuple[Project, Checkout]:
@@ -99,7 +89,7 @@ def _run(app: App, project: Project, base: Base) -> Run:
     return Run(app.db, row, attended_by=app.person)
 
 
-async def _start(sandbox: Sandbox, command: str, host: str) -> tuple[Process, Inlet]:
+async def _start(sandbox: Sandbox, command: str) -> tuple[Process, Inlet]:
     """An app that ignores PORT is found on the port that it chose."""
     before = await listening(sandbox)
     wanted = next(port for port in count(APP_PORT) if port not in before)  # one of the services may have it
@@ -110,7 +100,7 @@ async def _start(sandbox: Sandbox, command: str, host: str) -> tuple[Process, In
         async with asyncio.timeout(START_SECONDS):
             while not process.output.ended.is_set():
                 if ports := {port: kind for port, kind in (await listening(sandbox)).items() if port not in before}:
-                    return process, Inlet(sandbox, wanted, ports, host)
+                    return process, Inlet(sandbox, wanted, ports)
                 await asyncio.sleep(0.05)
     how = "ended" if process.output.ended.is_set() else f"ran for {START_SECONDS} s"
     output = clip(process.output.take().strip(), 2000)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mutirao.core.errors import MutiraoError
+from mutirao.sandbox.door import Door
 from mutirao.service import previews
 from mutirao.service.app import App
 from mutirao.store.rows import Task
@@ -21,7 +22,8 @@ class Running:
 
 
 class Previews:
-    def __init__(self) -> None:
+    def __init__(self, door: Door) -> None:
+        self._door = door
         self._running: dict[str, Running] = {}
 
     def of(self, task: Task) -> previews.Preview | None:
@@ -40,7 +42,7 @@ class Previews:
             # Cookies ignore ports, so the app gets a host name of its own. Being random, that is its key too.
             host = f"preview-{secrets.token_hex(8)}.localhost"
             try:
-                async with previews.preview(app, task.id, None, port=0, start=None, host=host) as preview:
+                async with previews.preview(app, self._door, task.id, None, host=host) as preview:
                     started.set_result(preview)
                     with suppress(TimeoutError):
                         await asyncio.wait_for(preview.process.output.ended.wait(), LIFETIME_SECONDS)

@@ -1,7 +1,6 @@
 """Serving the app and running the engine, in one process."""
 
 import asyncio
-import os
 import re
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -13,6 +12,7 @@ import uvicorn
 from mutirao.core.errors import UsageError
 from mutirao.outlets import configured as outlets
 from mutirao.runner.link import MAX_MESSAGE_BYTES, SECONDS_OF_SILENCE
+from mutirao.sandbox.door import Door, listen
 from mutirao.service import working
 from mutirao.service.app import App
 from mutirao.service.polling import Poller
@@ -20,6 +20,7 @@ from mutirao.store import containers, vault
 from mutirao.team.team import Team
 from mutirao.web.application import build
 from mutirao.web.feed import Feed
+from mutirao.web.previews import Previews
 from mutirao.web.site import Site
 
 
@@ -41,20 +42,25 @@ def check_address(host: str, url: str | None) -> str | None:
 
 
 @asynccontextmanager
-async def serving(app: App, host: str, port: int, url: str | None) -> AsyncIterator[tuple[Site, asyncio.Future[None]]]:
+async def serving(
+    app: App, host: str, port: int, url: str | None, preview_port: int | None
+) -> AsyncIterator[tuple[Site, asyncio.Future[None]]]:
     """Yield the site, and a future that ends only if the engine or the server fails."""
     url = check_address(host, url)
     outlets.check()
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise UsageError(f"Cannot listen on {host}, port {port}: {cause}. Is it running already? See --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
-    vault.inherited()  # before a model is loaded
-    containers.forget_absent_runners(app.db)
-    team = Team(app.db)
-    site = Site(app, team, url or f"http://localhost:{listener.getsockname()[1]}", Feed(app, team))
+    listener = listen(host, port, "Is it running already? See --port.")
+    async with Door.open(host, preview_port) if preview_port else Door.open() as door:
+        vault.inherited()  # before a model is loaded
+        containers.forget_absent_runners(app.db)
+        team = Team(app.db)
+        site = Site(app, team, url or f"http://localhost:{listener.getsockname()[1]}", Feed(app, team), Previews(door))
+        async with _running(site, listener) as failure:
+            yield site, failure
+
+
+@asynccontextmanager
+async def _running(site: Site, listener: socket.socket) -> AsyncIterator[asyncio.Future[None]]:
+    app, team = site.app, site.team
     config = uvicorn.Config(
         build(site),
         lifespan="off",
@@ -78,7 +84,7 @@ async def serving(app: App, host: str, port: int, url: str | None) -> AsyncItera
 
     failure = asyncio.create_task(until_failure())
     try:
-        yield site, failure
+        yield failure
     finally:
         for task in (failure, *background):
             task.cancel()

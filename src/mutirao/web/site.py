@@ -17,7 +17,7 @@ class Site:
     team: Team
     url: str  # where browsers reach it
     feed: Feed
-    previews: Previews = field(default_factory=Previews)
+    previews: Previews
     throttle: Throttle = field(default_factory=Throttle)
 
     @property

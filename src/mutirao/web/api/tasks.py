@@ -103,7 +103,7 @@ async def waive(who: Maintainer, task: str, finding: str) -> None:
 
 @router.post("/tasks/{task}/preview")
 async def start_preview(who: Developer, task: str) -> Link:
-    """Run the app from the task's commit for an hour. The link works on the server's own machine."""
+    """Run the app from the task's commit for an hour. The link is to a port of the server's, as `localhost`."""
     return Link((await who.site.previews.start(who.app, who.task(task))).url)
 
 
