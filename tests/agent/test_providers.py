@@ -658,6 +658,18 @@ def test_a_request_over_the_whole_rate_is_an_overflow_inside_a_stream_too(wire, 
     assert talk(wire.name).fault().kind == "overflow"
 
 
+@wires(Google)
+@pytest.mark.parametrize(("period", "kind"), [("Minute", "passing"), ("Day", "account")])
+def test_a_daily_quota_pauses_the_work_though_it_comes_with_a_delay_of_seconds(wire, period, kind, model, talk):
+    response = wire.failures()["rate"]
+    body = json.loads(response.body)
+    violation = {"quotaId": f"GenerateRequestsPer{period}PerProjectPerModel-FreeTier"}
+    body["error"]["details"].append({"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [violation]})
+    model.respond = lambda request: error(429, body)
+
+    assert talk(wire.name).fault().kind == kind
+
+
 @every_provider
 def test_a_403_that_names_no_cause_is_the_accounts(wire, model, talk):
     model.respond = lambda request: Raw(403, "Forbidden", {"Content-Type": "text/plain", "Retry-After": "7"})

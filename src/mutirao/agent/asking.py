@@ -97,7 +97,7 @@ def _handle(agent: Agent, fault: ModelFault) -> None:
         raise Failed("infra", f"The provider keeps failing ({reason}).", "Check its address and status, then resume.")
     with run.transaction() as tx:
         if fault.kind == "account":
-            advice = f"Mend the key, the credit or the model's name, then run {resume}."
+            advice = f"Mend the key, the credit, the quota or the model's name, then run {resume}."
             tx.emit(run.source, ev.AgentError("infra", reason, advice))
             runs.park(tx, run.row, "provider", f"{reason}. {advice}")
         else:

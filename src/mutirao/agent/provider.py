@@ -279,7 +279,6 @@ def _fault(error: errors.AgentRunError) -> ModelFault:
         body = f"{inner}: {detail['raw']}" if isinstance(detail, dict) and detail.get("raw") else inner
     message = _fit_to_log(f"HTTP {status}: {body or 'no detail'}" if status else str(body or error))
 
-    retry_after = getattr(error, "retry_after", None)
     passing = status in (408, 409, 429) or (status or 0) >= 500
     if (
         isinstance(error, errors.ModelContextWindowExceededError)
@@ -291,7 +290,7 @@ def _fault(error: errors.AgentRunError) -> ModelFault:
     if (
         status in (401, 402, 404)  # the library tells a 403 for the key from OpenRouter's for flagged input
         or isinstance(error, (errors.ModelAuthenticationError, errors.ModelNotFoundError))
-        or (isinstance(error, errors.ModelQuotaExceededError) and not retry_after)
+        or isinstance(error, errors.ModelQuotaExceededError)  # Gemini's daily one suggests a retry in seconds
         or _UNKNOWN_NAME.search(message)
     ):
         return ModelFault("account", message)
@@ -301,4 +300,4 @@ def _fault(error: errors.AgentRunError) -> ModelFault:
         isinstance(error, (errors.ModelRequestRejectedError, errors.ContentFilterError)) or (status or 0) >= 400
     ):
         return ModelFault("rejected", message)
-    return ModelFault("passing", message, retry_after)
+    return ModelFault("passing", message, getattr(error, "retry_after", None))
