@@ -1,5 +1,6 @@
 """One person's work, as others in the project meet it."""
 
+import pytest
 from support.harness import wait_until
 from support.model import done, write
 from support.web import adopt
@@ -44,3 +45,17 @@ def test_saving_the_settings_keeps_what_has_several_lines(server, mutirao, repo)
     owner(f"PATCH {project}/settings", env=["NEW=y"])
 
     assert owner(f"GET {project}/settings")["env"] == {"PEM": "one\ntwo", "NEW": "y"}
+
+
+@pytest.mark.parametrize("content", ["line\n" * 5001, "wide" * 501], ids=["lines", "characters"])
+def test_a_diff_that_was_cut_short_counts_as_read_only_with_its_patch(server, mutirao, model, repo, content):
+    model.script([write("large.txt", content), done()])
+    owner = server.owner()
+    project = adopt(owner, repo)
+    task = owner(f"POST {project}/tasks", text="Grow")["thread"]
+    commit = owner.task_when(project, task, state="awaiting_user")["commit"]
+
+    owner.get(f"/app{project}/tasks/{task}/diff?commit={commit}")
+    assert mutirao.payloads("task.change_shown") == []
+    owner.get(f"/app{project}/tasks/{task}/patch?commit={commit}")
+    assert [shown["commit"] for shown in mutirao.payloads("task.change_shown")] == [commit]

@@ -36,6 +36,7 @@ _OVERFLOW = re.compile(
 )
 # No retry can pass, though OpenAI says the first with a 429, and some llama.cpp builds the second with a 500.
 _OVERFLOW_AT_ANY_STATUS = re.compile(r"Request too large .* on tokens per min|exceeds the available context size")
+_OF_THE_ACCOUNT = (errors.ModelAuthenticationError, errors.ModelNotFoundError, errors.ModelQuotaExceededError)
 _UNKNOWN_NAME = re.compile(r"not a valid model", re.IGNORECASE)  # OpenRouter says so with a 400
 # Gemini's words for a reply that the model botched. That is the model's fault, and it is billed.
 _BOTCHED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
@@ -287,12 +288,8 @@ def _fault(error: errors.AgentRunError) -> ModelFault:
         or _OVERFLOW_AT_ANY_STATUS.search(message)
     ):
         return ModelFault("overflow", message)
-    if (
-        status in (401, 402, 404)  # the library tells a 403 for the key from OpenRouter's for flagged input
-        or isinstance(error, (errors.ModelAuthenticationError, errors.ModelNotFoundError))
-        or isinstance(error, errors.ModelQuotaExceededError)  # Gemini's daily one suggests a retry in seconds
-        or _UNKNOWN_NAME.search(message)
-    ):
+    # The library tells a 403 for the key from OpenRouter's for flagged input, and Gemini's daily 429 from a rate's.
+    if status in (401, 402, 404) or isinstance(error, _OF_THE_ACCOUNT) or _UNKNOWN_NAME.search(message):
         return ModelFault("account", message)
     if isinstance(error, errors.ModelConnectionError) and error.phase == "connect":
         return ModelFault("unreachable", message)

@@ -76,7 +76,7 @@ def diff(
     from mutirao.service import status as service
 
     app, out = options.open_app(), Terminal()
-    found, patch, since = asyncio.run(reading.diff(app, task, only_new=new))
+    found, patch, old = asyncio.run(reading.diff(app, task, only_new=new))
     view = service.status(app, names=[found.id], journals=False)[0]
     if out.is_live:
         render.diff(out, patch)
@@ -85,8 +85,8 @@ def diff(
         sys.stdout.buffer.write(patch)
         sys.stdout.flush()
         out = Terminal(stderr=True)
-    if since:
-        out.line(f"{'That is what' if patch else 'Nothing'} differs from {since.commit[:12]}, which you read.\n")
+    if old.remark:
+        out.line(f"{old.remark}{'' if patch else ' Nothing differs.'}\n")
     render.task(out, view)
 
 

@@ -41,9 +41,14 @@ class Door:
         door = cls(listener.getsockname()[1])
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            def ended(connection: asyncio.Task[None]) -> None:
+                del door._connections[connection]
+                if connection.cancelled():  # closing alone would wait for a client that has stopped reading
+                    writer.transport.abort()
+
             if server.is_serving():
                 door._connections[connection := asyncio.create_task(door._carry(reader, writer))] = None
-                connection.add_done_callback(door._connections.pop)
+                connection.add_done_callback(ended)
 
         server = await asyncio.start_server(accept, sock=listener, start_serving=False)
         try:

@@ -40,6 +40,7 @@ class File:
     added: int
     removed: int
     lines: list[Line]
+    is_cut: bool
 
 
 def read(patches: Sequence[tuple[str, str, bytes]]) -> list[File]:
@@ -51,9 +52,11 @@ def read(patches: Sequence[tuple[str, str, bytes]]) -> list[File]:
         if len(rows) > room:
             notes.append(f"{len(rows) - room:,} more lines are only in the patch")
         shown = [_shortened(row.removesuffix("\r")) for row in rows[:room]]
+        is_cut = len(rows) > room or any(len(row) > _MAX_LINE_CHARACTERS for row in rows)
         room, colours = room - len(shown), colours - sum(map(len, shown))
         added, removed = (sum(row.startswith(sign) for row in rows) for sign in "+-")
-        files.append(File(path, notes, added, removed, _lines(shown, _lexer(basename(path)) if colours > 0 else None)))
+        lines = _lines(shown, _lexer(basename(path)) if colours > 0 else None)
+        files.append(File(path, notes, added, removed, lines, is_cut))
     return files
 
 

@@ -139,11 +139,12 @@ async def diff_part(request: Request, who: Viewer, task: str, commit: str = "", 
     found = who.task(task)
     if commit != found.commit:
         return render("parts/diff", request, who, task=found, files=None, hidden=0)
-    since = reading.last_read(who.app, found) if new else None
-    patches = await reading.patches(who.app, found, since)
+    old = await reading.old_side(who.app, found, only_new=new)
+    patches = await reading.patches(who.app, found, old)
     files = await asyncio.to_thread(diffs.read, patches)
-    reading.note_shown(who.app, found)
-    return render("parts/diff", request, who, task=found, files=files, hidden=len(patches) - len(files), since=since)
+    hidden = len(patches) - len(files)
+    reading.note_shown(who.app, found, in_full=not hidden and not any(file.is_cut for file in files))
+    return render("parts/diff", request, who, task=found, files=files, hidden=hidden, remark=old.remark)
 
 
 @router.get(f"{PROJECT}/tasks/{{task}}/patch")
@@ -151,6 +152,7 @@ async def patch(who: Viewer, task: str, commit: str = "") -> Response:
     if commit != (found := who.task(task)).commit:
         raise UsageError("The task has a newer commit. Go back, and read that.")
     whole = b"".join(part for *_, part in await reading.patches(who.app, found))
+    reading.note_shown(who.app, found)
     return Response(printable(decode(whole)), media_type="text/plain")
 
 

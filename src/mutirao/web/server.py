@@ -12,7 +12,7 @@ import uvicorn
 from mutirao.core.errors import UsageError
 from mutirao.outlets import configured as outlets
 from mutirao.runner.link import MAX_MESSAGE_BYTES, SECONDS_OF_SILENCE
-from mutirao.sandbox.door import Door, listen
+from mutirao.sandbox.door import LOOPBACK, Door, listen
 from mutirao.service import working
 from mutirao.service.app import App
 from mutirao.service.polling import Poller
@@ -49,7 +49,8 @@ async def serving(
     url = check_address(host, url)
     outlets.check()
     listener = listen(host, port, "Is it running already? See --port.")
-    async with Door.open(host, preview_port) if preview_port else Door.open() as door:
+    # A preview's link says `localhost`. Only a container's published port needs another address.
+    async with Door.open(host if preview_port and host in ("0.0.0.0", "::") else LOOPBACK, preview_port or 0) as door:
         vault.inherited()  # before a model is loaded
         containers.forget_absent_runners(app.db)
         team = Team(app.db)
