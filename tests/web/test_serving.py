@@ -113,9 +113,10 @@ def test_a_preview_answers_to_its_own_name_and_a_merge_takes_only_the_commit_tha
     assert not list(server.mutirao.home.glob("projects/*/trees/draft-*"))
 
     comment = {"path": "greeting.txt", "line": 1, "code": "hello, world", "text": "Say it again"}
-    owner(f"POST {project}/tasks/{task}/revise", comments=[comment])
+    owner(f"POST {project}/tasks/{task}/revise", comments=[comment, comment | {"code": "hello", "removed": True}])
     second = owner.task_when(project, task, state="awaiting_user")["commit"]
-    assert "greeting.txt, line 1" in str(model.of("developer")[-1].messages)
+    heard = model.of("developer")[-1].last
+    assert "greeting.txt, line 1:\n> hello, world\n" in heard and "a removed line, once 1:\n> hello\n" in heard
     for commit in (first, "", second[:6]):
         owner(f"POST {project}/merge", commits={task: commit}, expect=409)
     assert repo.git("rev-parse", "HEAD") == before
@@ -145,6 +146,15 @@ def test_previews_share_the_port_that_was_asked_for_and_each_ends_alone(mutirao,
 
     assert all(host.endswith(f".localhost:{port}") for host in hosts.values())
     assert greetings() == ["hello, moon\n", "hello, sun\n"]
+    previewed = owner.task_when(project, task, state="awaiting_user")["commit"]
+    assert "earlier commit" not in owner.get(f"/app{project}/tasks/{task}").text
+    model.script([write("greeting.txt", "hello, stars\n"), done()])
+    owner(f"POST {project}/tasks/{task}/revise", text="Further")
+    wait_until(lambda: owner.task_when(project, task, state="awaiting_user")["commit"] != previewed)
+    assert "Open the preview of an earlier commit" in owner.get(f"/app{project}/tasks/{task}").text
     owner(f"DELETE {project}/tasks/{task}/preview")
-    assert greetings() == ["hello, moon\n", "Use the address that the preview gave.\n"]
+    assert greetings() == [
+        "hello, moon\n",
+        "No preview is here. It has ended, or this is not the address that it gave.\n",
+    ]
     server.stop()

@@ -23,9 +23,7 @@ def adoption(out: Terminal, accepted: "Accepted", models: ModelChoice) -> None:
     if accepted.task:
         out.spans((accepted.task.id, "bold"), f"  {accepted.task.title}")
     else:
-        skipped = {"imported before": len(accepted.known), "marked as done": accepted.done}
-        rest = "".join(f", {number:,} {why}" for why, number in skipped.items() if number)
-        out.line(f"{count(len(accepted.added), 'new task')}{rest}", "bold")
+        out.line(accepted.tally, "bold")
         if accepted.added or accepted.known:
             out.field(
                 "cost",
@@ -112,7 +110,7 @@ def merge_plan(out: Terminal, taken: list[Task], left_out: list["LeftOut"]) -> N
         out.line("Nothing to merge.")
 
 
-def merged(out: Terminal, task: Task, remark: str | None) -> None:
+def merged(out: Terminal, task: Task, remark: str | None, *, engine_is_live: bool) -> None:
     if task.state == "merged":
         out.spans(
             ("✓ ", "green"),
@@ -121,9 +119,7 @@ def merged(out: Terminal, task: Task, remark: str | None) -> None:
     elif task.failure:
         out.line(f"✗ {task.id} was not merged, and is blocked. {task.failure.reason}", "red")
     else:
-        out.line(
-            f"✗ {task.id} was not merged: {task.waiting_note}. It is back with its developer; run `mutirao work`.",
-            "yellow",
-        )
+        advice = "" if engine_is_live else "; run `mutirao work`"
+        out.line(f"✗ {task.id} was not merged: {task.waiting_note}. It is back with its developer{advice}.", "yellow")
     if remark:
         out.line(remark, "yellow")

@@ -141,7 +141,7 @@ async def merge(app: App, names: list[str], repo: str | None, commit: str | None
 
     def tell(task_id: str, outcome: delivery.Outcome | MutiraoError) -> None:
         if isinstance(outcome, delivery.Outcome):
-            render.merged(out, outcome.task, outcome.remark)
+            render.merged(out, outcome.task, outcome.remark, engine_is_live=app.db.has_engine())
         elif len(wanted) == 1:
             raise outcome
         else:

@@ -14,7 +14,10 @@ from mutirao.sandbox.proxy import pump
 LOOPBACK = "127.0.0.1"
 _HEAD_SECONDS = 60
 _HOST = re.compile(rb"\r\nhost: *([^\s:]+)(?::\d+)?\r\n", re.IGNORECASE)
-_MISDIRECTED = b"HTTP/1.1 421 Misdirected Request\r\nConnection: close\r\n\r\nUse the address that the preview gave.\n"
+_MISDIRECTED = (
+    b"HTTP/1.1 421 Misdirected Request\r\nConnection: close\r\n\r\n"
+    b"No preview is here. It has ended, or this is not the address that it gave.\n"
+)
 
 
 def listen(address: str, port: int, advice: str) -> socket.socket:

@@ -50,6 +50,12 @@ class Accepted:
     done: int  # the backlog's tickets that are marked as done
     limit: str
 
+    @property
+    def tally(self) -> str:
+        skipped = {"imported before": len(self.known), "marked as done": self.done}
+        rest = "".join(f", {number:,} {why}" for why, number in skipped.items() if number)
+        return count(len(self.added), "new task") + rest
+
 
 async def submit(app: App, models: Models, request: Request) -> Accepted:
     """Everything is checked before anything is written."""

@@ -23,11 +23,15 @@ class Comment:
     line: int
     code: str  # the line's text, since its number may change before the developer reads this
     text: str
+    removed: bool = False  # then its number is the old one
 
 
 def review_text(summary: str, comments: Sequence[Comment]) -> str:
-    remarks = (f"{one.path}, line {one.line}:\n{indent(one.code, '> ')}\n{one.text}" for one in comments)
-    return "\n\n".join([summary, *remarks]).strip()
+    def remark(one: Comment) -> str:
+        place = f"a removed line, once {one.line}" if one.removed else f"line {one.line}"
+        return f"{one.path}, {place}:\n{indent(one.code, '> ')}\n{one.text}"
+
+    return "\n\n".join([summary, *map(remark, comments)]).strip()
 
 
 async def revise(app: App, name: str, text: str) -> Task:

@@ -107,5 +107,5 @@ async def _start(sandbox: Sandbox, command: str) -> tuple[Process, Inlet]:
     raise Failed(
         "code",
         f"The start command (`{command}`) {how} without listening on a port: {output}",
-        "If this commit lacks the app, preview a later task. Otherwise give another command with --start.",
+        "If this commit lacks the app, preview a later task. Otherwise change the start command: --start, or Settings.",
     )

@@ -186,7 +186,9 @@ def after_conflict(paths: Sequence[str]) -> str:
     return (
         f"These files have conflicts to resolve:\n{bullets(paths)}\n\n"
         "In each, the first side is the other work and the second is yours. Keep the intent of both and remove the "
-        "markers. Then verify it, and hand the work in again with a summary of the whole change."
+        "markers. A file with none is binary, or one side deleted or moved it, and git kept one side alone. That may "
+        "have undone your change, or brought back what the other work removed, so settle each of those on purpose. "
+        "Then verify it, and hand the work in again with a summary of the whole change, saying what you had to drop."
     )
 
 

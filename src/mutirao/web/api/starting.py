@@ -1,7 +1,6 @@
 """Turning a request's body into work for the team."""
 
 from mutirao.core import names
-from mutirao.core.text import count
 from mutirao.service import founding, importing, intake, models
 from mutirao.service.projects import Changes
 from mutirao.store.budgets import TASK_UNPRICED_TOKENS
@@ -26,10 +25,12 @@ def request(
 
 async def tasks(who: Visitor, wanted: intake.Request) -> Started:
     accepted = await intake.submit(who.app, who.site.team.models, wanted)
-    added = (
-        f"Queued {count(len(accepted.added), 'new task')}. If the model's price is known, what is unfinished can cost "
-        f"{accepted.limit}. If not, no dollar limit applies, and a task stops at {TASK_UNPRICED_TOKENS:,} tokens."
-    )
+    added = f"{accepted.tally}."
+    if accepted.added or accepted.known:
+        added += (
+            f" If the model's price is known, what is unfinished can cost {accepted.limit}. "
+            f"If not, no dollar limit applies, and a task stops at {TASK_UNPRICED_TOKENS:,} tokens."
+        )
     return Started(
         accepted.project.id, accepted.added, accepted.task.id if accepted.task else None, [added, *accepted.notes]
     )

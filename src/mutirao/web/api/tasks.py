@@ -76,6 +76,7 @@ class LineComment(Body):
     path: Line
     line: Count
     code: Text = ""
+    removed: bool = False
     text: Text
 
 

@@ -3,7 +3,7 @@ export const LINES = "[data-commentable] tr:is(.added, .removed, .same)";
 
 export function placeOf(row) {
   const [old, now, code] = [...row.cells].map((cell) => cell.textContent);
-  return JSON.stringify({ path: row.closest("[data-path]").dataset.path, line: Number(now || old), code });
+  return JSON.stringify({ path: row.closest("[data-path]").dataset.path, line: Number(now || old), code, removed: !now });
 }
 
 export function fillWithBox(parent, place, hint = "Request changes sends this, with your other comments.") {

@@ -65,8 +65,10 @@ async function succeed(form, result) {
   }
 }
 
+// Typing a list drops the chosen file, but a file never discards what was typed.
 function refuseTwoUploads({ target }) {
   const { file, pasted } = target.form?.elements ?? {};
+  if (target === pasted && pasted.value.trim()) file.value = "";
   pasted?.setCustomValidity(file.files.length && pasted.value.trim() ? "Import the file or this list, not both." : "");
 }
 
