@@ -71,10 +71,9 @@ def answer(id: Id, text: str) -> None:
 @commands.command()
 def say(task: Work, text: str) -> None:
     """Send a lead, or a task's developer, a message that it reads before its next step."""
-    from mutirao.service import leads, messaging
+    from mutirao.service import threads
 
-    app = options.open_app()
-    found, message = (None, leads.say(app, task, text)) if leads.is_lead(task) else messaging.say(app, task, text)
+    found, message = threads.say(app := options.open_app(), task, text)
     queued = f"Queued as {message.id}; `mutirao unsay {message.id}` cancels it."
     if found and (found.state == "blocked" or found.waiting_for):
         Terminal().line(f"{queued} It is read once the task goes on; `mutirao status {found.id}` says how.")
@@ -109,10 +108,9 @@ def stop(task: Work) -> None:
     """Stop a task or a lead's turn at once, with its processes. Its work is kept."""
     import asyncio
 
-    from mutirao.service import leads, steering
+    from mutirao.service import threads
 
-    app = options.open_app()
-    name = leads.stop(app, task).handle if leads.is_lead(task) else asyncio.run(steering.stop(app, task)).id
+    name = asyncio.run(threads.stop(options.open_app(), task))
     Terminal().line(f"Stopped {name}. Go on with `mutirao resume {name}`.")
 
 

@@ -84,15 +84,13 @@ def standing(app: App, thread: Thread) -> Standing:
         )
 
 
-def say(app: App, thread: Thread, text: str) -> Message:
-    return messaging.say(app, thread.handle, text)[1] if thread.task else leads.say(app, thread.handle, text)
+def say(app: App, name: str, text: str) -> tuple[Task | None, Message]:
+    return (None, leads.say(app, name, text)) if leads.is_lead(name) else messaging.say(app, name, text)
 
 
-async def stop(app: App, thread: Thread) -> None:
-    if thread.task:
-        await steering.stop(app, thread.handle)
-    else:
-        leads.stop(app, thread.handle)
+async def stop(app: App, name: str) -> str:
+    """Return its whole name."""
+    return leads.stop(app, name).handle if leads.is_lead(name) else (await steering.stop(app, name)).id
 
 
 async def resume_interrupted(app: App, project_id: str, session_id: str, agent: str) -> list[str]:

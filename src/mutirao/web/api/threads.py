@@ -26,7 +26,7 @@ class NewMessage(Body):
 
 @router.post("/threads/{thread}/messages", status_code=201)
 async def say(who: Developer, thread: str, body: NewMessage) -> documents.Message:
-    message = threads.say(who.app, who.thread(thread), body.text)
+    _, message = threads.say(who.app, who.thread(thread).handle, body.text)
     return documents.Message(message.id, message.text)
 
 
@@ -39,7 +39,7 @@ async def unsay(who: Developer, thread: str, message: str) -> None:
 
 @router.post("/threads/{thread}/stop", status_code=204)
 async def stop(who: Developer, thread: str) -> None:
-    await threads.stop(who.app, who.thread(thread))
+    await threads.stop(who.app, who.thread(thread).handle)
 
 
 class Resumption(Body):
