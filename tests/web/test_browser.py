@@ -152,7 +152,7 @@ def test_a_backlog_is_uploaded_reviewed_and_merged_and_no_update_disturbs_the_re
     tab.get_by_label("Or paste a list").fill("1. Roof\n2. Café (depends on 7)")
     with tab.excusing("status of 4"):
         tab.button("Import").click()
-        tab.sees("The pasted list: line 2")
+        expect(tab.locator("#new-backlog").get_by_role("alert")).to_contain_text("The pasted list: line 2")
     tab.get_by_label("A Markdown list").set_input_files(upload)
     assert "not both" in tab.get_by_label("Or paste a list").evaluate("(field) => field.validationMessage")
     tab.get_by_label("Or paste a list").press("x")

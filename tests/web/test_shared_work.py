@@ -24,10 +24,12 @@ def test_a_developer_cannot_lift_an_owners_limit_and_a_maintainer_can_finish_a_d
     assert "+new\\u202e" in owner.get(f"/app{project}/tasks/{task}/patch?commit={commit}").text
 
     owner.get(f"/app{project}/tasks/{task}/diff?commit={commit}")
+    assert "changed since its diff was read" not in owner.get("/app").text
     model.script([write("new.txt", "newer\n"), done()])
     owner(f"POST {project}/tasks/{task}/revise", text="Again")
     wait_until(lambda: owner.task_when(project, task, state="awaiting_user")["commit"] != commit)
     assert "changed after you last read" in owner.get(f"{project}/merge").text
+    assert "changed since its diff was read" in owner.get("/app").text
 
     review = f"/app{project}/tasks/{task}"
     assert ["New since you read" in person.get(review).text for person in (owner, developer)] == [True, False]

@@ -42,7 +42,7 @@ def mergeable(app: App, repo: str | None) -> tuple[list[Task], list[LeftOut]]:
 
 def _reservation(task: Task) -> str:
     assert task.evidence
-    if task.shown not in (None, task.published):
+    if task.changed_since_shown:
         return "it changed after you last read its diff"
     return "it is unchecked" if task.evidence.unchecked else "; ".join(task.evidence.flags)
 

@@ -161,6 +161,10 @@ class Task(Row, table=tables.tasks):
     def from_backlog(self) -> bool:
         return self.key is not None
 
+    @property
+    def changed_since_shown(self) -> bool:
+        return self.shown not in (None, self.published)
+
 
 class MergeQueue(Row, table=tables.merge_queues):
     project_id: str

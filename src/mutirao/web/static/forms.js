@@ -72,6 +72,13 @@ function refuseTwoUploads({ target }) {
   pasted?.setCustomValidity(file.files.length && pasted.value.trim() ? "Import the file or this list, not both." : "");
 }
 
+// Beside the fields where the form has room, since it may name a line to mend.
+function showRefusal(form, text) {
+  const place = form.querySelector("[data-refusal]");
+  if (place && form.checkVisibility()) place.textContent = text;
+  else toast(text, "red");
+}
+
 export function submitToApi() {
   document.addEventListener("input", refuseTwoUploads);
   const pending = new WeakSet();
@@ -82,13 +89,14 @@ export function submitToApi() {
     pending.add(form);
     form.ariaBusy = "true";
     document.querySelectorAll(".toast.red").forEach((old) => old.remove());
+    form.querySelector("[data-refusal]")?.replaceChildren();
     try {
       const response = await send(form);
       const result = await response.json().catch(() => ({}));
       if (response.ok) await succeed(form, result);
-      else toast(result.detail ?? `The server failed (${response.status}).`, "red");
+      else showRefusal(form, result.detail ?? `The server failed (${response.status}).`);
     } catch {
-      toast("The server cannot be reached. What you typed is still here.", "red");
+      showRefusal(form, "The server cannot be reached. What you typed is still here.");
     } finally {
       pending.delete(form);
       form.ariaBusy = null;
