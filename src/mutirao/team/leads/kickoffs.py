@@ -48,7 +48,7 @@ def toolchains(found: Sequence[str] | None) -> str:
             "So that image must have all the toolchains, and should have git."
         )
     named = "; ".join(found) or "only a shell"
-    return f"Agents build and test with these toolchains and no others, whatever image you name: {named}"
+    return f"The project's image serves only its Dockerfile. Agents build and test with these toolchains alone: {named}"
 
 
 def progress(tasks: Sequence[Task]) -> str:
