@@ -1,4 +1,4 @@
-FROM python:3.12-slim AS server
+FROM python:3.15-slim AS server
 RUN apt-get update && apt-get install -y --no-install-recommends git openssh-client && rm -rf /var/lib/apt/lists/*
 COPY . /source
 RUN pip install --no-cache-dir --constraint /source/requirements.txt '/source[mcp,notifications,postgres,telemetry]' && rm -rf /source

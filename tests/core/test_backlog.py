@@ -149,7 +149,8 @@ def test_text_from_json_can_be_stored():
         ("json", '[\n{"title": "A", "subtasks": ["B"]}]', "line 2: .* holds other tasks"),
         ("json", [{"title": "A", "criteria": [{"given": "x"}]}], "line 1: 'criteria' must be"),
         ("json", {"tasks": [{"title": "A"}], "bugs": [{"title": "B"}]}, "any of: tasks, bugs"),
-        ("json", '{"title": ' + "[" * 5000, "nested too deeply"),
+        pytest.param("json", '{"title": ' + "[" * 5000 + "]" * 5000 + "}", "nested too deeply", id="deep"),
+        pytest.param("json", "[" * 1_000_000, "nested too deeply", id="deeper than the stack"),
         ("xlsx", "", "a backlog is a"),
     ],
 )

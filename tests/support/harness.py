@@ -5,7 +5,6 @@ import json
 import multiprocessing
 import os
 import select
-import signal
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from mutirao.sandbox import pidfd
 from mutirao.store.database import Database
 from mutirao.store.home import Home
 
@@ -38,12 +38,9 @@ def wait_until(condition, seconds=60):
 
 def kill_and_wait(pid):
     """A signal takes a moment to arrive, and the first process of a sandbox ends only after all the others."""
-    handle = os.pidfd_open(pid)
-    try:
-        signal.pidfd_send_signal(handle, signal.SIGKILL)
+    with pidfd.opened(pid) as handle:
+        pidfd.kill(handle)
         assert select.select([handle], [], [], 60)[0]
-    finally:
-        os.close(handle)
 
 
 def processes_with(marker):

@@ -17,6 +17,7 @@ from mutirao.sandbox.sandbox import Result, Sandbox, Spec
 from mutirao.store import containers
 from mutirao.store.rows import Container, Project
 from mutirao.store.runs import Run
+lazy from mutirao.runner.remote import RemoteSandbox, RemoteTree
 
 
 class NoContainer(Failed):
@@ -43,8 +44,6 @@ def require_container(run: Run) -> None:
 def tree_at(project: Project, folder: Path) -> Tree:
     mirror = Mirror(folder.parent.parent / "mirror.git")
     if project.settings.on_runner:
-        from mutirao.runner.remote import RemoteTree
-
         return RemoteTree(folder, mirror)
     return Tree(folder, mirror)
 
@@ -63,8 +62,6 @@ async def start(tree: Tree, network: Network, env: dict[str, str]) -> Sandbox:
     )
     proxy = Proxy(network.egress, network.log, network.unreachable.add)
     if run.project.settings.on_runner:
-        from mutirao.runner.remote import RemoteSandbox
-
         sandbox: Sandbox = RemoteSandbox(spec, proxy)
     else:
         sandbox = backends.make(container.backend, spec, proxy, backends.broker_of(run.db))

@@ -13,6 +13,8 @@ from mutirao.core.journal import Journal
 from mutirao.store import vault
 from mutirao.store.database import Database
 from mutirao.store.home import Home
+lazy from mutirao.agent.provider import ProviderModel
+lazy from mutirao.agent.scripted import ScriptedModel
 
 SCRIPTED = "scripted:"
 
@@ -77,14 +79,10 @@ class Models:
     def get(self, name: str) -> Model:
         if name not in self._models:
             if name.startswith(SCRIPTED):
-                from mutirao.agent.scripted import ScriptedModel
-
                 self._models[name] = ScriptedModel(name)
             else:
                 self._export_keys()
                 with nullcontext() if "pydantic_ai" in sys.modules else _uncollected():
-                    from mutirao.agent.provider import ProviderModel
-
                     self._models[name] = ProviderModel(name, self._home)
         return self._models[name]
 

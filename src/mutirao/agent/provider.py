@@ -72,7 +72,7 @@ class ProviderModel:
             return False
         return True
 
-    def open(self, system: str, tools: Sequence[Signature]) -> "ProviderConversation":
+    def open(self, system: str, tools: Sequence[Signature]) -> ProviderConversation:
         return ProviderConversation(self, system, tools)
 
     def usage(self, response: wire.ModelResponse) -> Usage:
@@ -80,7 +80,7 @@ class ProviderModel:
         if usd is None and self.priced and used.input_tokens:
             try:
                 usd = response.cost().total_price
-            except (LookupError, ValueError):
+            except LookupError, ValueError:
                 self.priced = False
         cost = None if usd is None else float(usd)
         return Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, cost)

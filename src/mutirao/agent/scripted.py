@@ -17,7 +17,7 @@ from mutirao.core.journal import Journal
 def load_script(name: str) -> dict[str, Any]:
     for script in (files("mutirao") / "demos").iterdir():
         if script.name == f"{name}.toml":
-            return tomllib.loads(script.read_text(encoding="utf-8"))
+            return tomllib.loads(script.read_text())
     raise UsageError(f"There is no demo named {name!r}. They are task, backlog and idea.")
 
 
@@ -31,7 +31,7 @@ class ScriptedModel:
     def accepts(self, tool: Signature) -> bool:
         return True
 
-    def open(self, system: str, tools: Sequence[Signature]) -> "Replay":
+    def open(self, system: str, tools: Sequence[Signature]) -> Replay:
         return Replay(self._script["parts"])
 
 

@@ -1,13 +1,17 @@
 """The commands with which a person decides and steers."""
 
 from typing import TYPE_CHECKING, Annotated
+lazy import asyncio
 
 import typer
 
 from mutirao.cli import options
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
-from mutirao.core.text import listing
+from mutirao.core.text import count, listing
+lazy from mutirao.cli import session
+lazy from mutirao.service import decisions, leads, messaging, resuming, spending, steering, threads
+lazy from mutirao.views import documents, facts
 
 if TYPE_CHECKING:
     from mutirao.service.app import App
@@ -17,7 +21,7 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="As `mutirao approvals` li
 Work = Annotated[str, typer.Argument(metavar="TASK|LEAD", help="The start of a task's id, or such as architect.")]
 
 
-def _recorded(app: "App", what: str) -> None:
+def _recorded(app: App, what: str) -> None:
     going_on = (
         "The engine goes on from here."
         if app.db.has_engine()
@@ -34,8 +38,6 @@ def merge(
     repo: options.Repo = None,
 ) -> None:
     """Land a task's gated commit on its base branch."""
-    from mutirao.cli import session
-
     if bool(tasks) == all or (commit and all):
         raise UsageError("Name a task, or pass --all.")
     session.execute(session.merge(options.open_app(), tasks or [], repo, commit))
@@ -46,8 +48,6 @@ def approve(
     id: Id, always: Annotated[bool, typer.Option("--always", help="Also allow the like of it from now on.")] = False
 ) -> None:
     """Let a waiting action run, or approve a brief, an architecture or a plan."""
-    from mutirao.service import decisions
-
     approval = decisions.approve(app := options.open_app(), id, always=always)
     _recorded(app, f"Approved {approval.id}" + (f", and {', '.join(approval.always)} from now on." if always else "."))
 
@@ -55,24 +55,18 @@ def approve(
 @commands.command()
 def deny(id: Id, reason: Annotated[str | None, typer.Option(help="The agent reads this.")] = None) -> None:
     """Refuse a waiting action, or send a lead's work back."""
-    from mutirao.service import decisions
-
     _recorded(app := options.open_app(), f"Denied {decisions.deny(app, id, reason).id}.")
 
 
 @commands.command()
 def answer(id: Id, text: str) -> None:
     """Answer an agent's question."""
-    from mutirao.service import decisions
-
     _recorded(app := options.open_app(), f"Answered {decisions.answer(app, id, text).id}.")
 
 
 @commands.command()
 def say(task: Work, text: str) -> None:
     """Send a lead, or a task's developer, a message that it reads before its next step."""
-    from mutirao.service import threads
-
     found, message = threads.say(app := options.open_app(), task, text)
     queued = f"Queued as {message.id}; `mutirao unsay {message.id}` cancels it."
     if found and (found.state == "blocked" or found.waiting_for):
@@ -84,10 +78,6 @@ def say(task: Work, text: str) -> None:
 @commands.command()
 def revise(task: options.Task, text: str) -> None:
     """Send your review of a finished or blocked task back to its developer."""
-    import asyncio
-
-    from mutirao.service import messaging, steering
-
     found = asyncio.run(messaging.revise(app := options.open_app(), task, text))
     dependents = listing(steering.dependents(app, found.id))
     _recorded(
@@ -98,18 +88,12 @@ def revise(task: options.Task, text: str) -> None:
 @commands.command()
 def unsay(id: str) -> None:
     """Cancel a message that has not been read yet."""
-    from mutirao.service import messaging
-
     Terminal().line(f"Cancelled {messaging.unsay(options.open_app(), id).id}.")
 
 
 @commands.command()
 def stop(task: Work) -> None:
     """Stop a task or a lead's turn at once, with its processes. Its work is kept."""
-    import asyncio
-
-    from mutirao.service import threads
-
     name = asyncio.run(threads.stop(options.open_app(), task))
     Terminal().line(f"Stopped {name}. Go on with `mutirao resume {name}`.")
 
@@ -121,10 +105,6 @@ def resume(
     model: Annotated[str | None, typer.Option(metavar="M", help="Go on with another model.")] = None,
 ) -> None:
     """Go on with work that was stopped, interrupted or blocked, or re-arm a developer."""
-    import asyncio
-
-    from mutirao.service import resuming
-
     if (name is not None) == all:
         raise UsageError("Name a task or an agent, or pass --all.")
     if resumed := asyncio.run(resuming.resume(app := options.open_app(), name, model)):
@@ -136,8 +116,6 @@ def resume(
 @commands.command()
 def waive(task: options.Task, finding: str) -> None:
     """Accept one of SecOps' findings for a task."""
-    from mutirao.service import steering
-
     found, left = steering.waive(app := options.open_app(), task, finding)
     if left:
         Terminal().line(f"Waived {finding} for {found.id}. Still blocking: {listing(left)}.")
@@ -148,10 +126,6 @@ def waive(task: options.Task, finding: str) -> None:
 @commands.command()
 def close(task: Annotated[str, typer.Argument(metavar="TASK|IDEA")]) -> None:
     """Drop a task or an idea. `mutirao diff` still shows a task's last commit."""
-    import asyncio
-
-    from mutirao.service import leads, steering
-
     if leads.is_idea(app := options.open_app(), task):
         idea = leads.drop(app, task)
         Terminal().line(f"Closed {idea.id}." if idea.state == "closed" else f"{idea.id} is back on its approved plan.")
@@ -180,10 +154,6 @@ def budget(
     json: options.Json = False,
 ) -> None:
     """Show what has been spent, or set a limit. Paused work then goes on from where it was."""
-    from mutirao.core.text import count
-    from mutirao.service import spending
-    from mutirao.views import documents, facts
-
     app, out = options.open_app(), Terminal()
     given = {"max_usd": options.dollars(usd), "max_steps": steps, "max_tokens": tokens}
     limits = {name: value for name, value in given.items() if value is not None}

@@ -7,6 +7,11 @@ import typer
 from mutirao.cli import options
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
+lazy from mutirao.cli import conversation, previewing, session
+lazy from mutirao.core.documents import pages
+lazy from mutirao.service import founding, intake, leads
+lazy from mutirao.service.projects import Changes
+lazy from mutirao.views import documents
 
 commands = typer.Typer()
 
@@ -30,10 +35,6 @@ def new(
     json: options.Json = False,
 ) -> None:
     """Take an idea through a brief, an architecture and a plan, to reviewed branches."""
-    from mutirao.cli import conversation, session
-    from mutirao.service import founding, intake
-    from mutirao.service.projects import Changes
-
     if (repo is not None and (dir is not None or gitflow)) or (repo is None and base):
         raise UsageError("--dir and --gitflow are for a new repository, and --repo and --base for one that exists.")
     text = options.text_or_input(idea) or ""
@@ -58,8 +59,6 @@ def chat(
     json: options.Json = False,
 ) -> None:
     """Pick up an idea's conversation, talk to any of its leads, and follow the work."""
-    from mutirao.cli import conversation, session
-
     session.execute(conversation.chat(options.open_app(), name, text, repo, json=json))
 
 
@@ -69,8 +68,6 @@ def handoff(
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="What the lead should know.")] = None,
 ) -> None:
     """Give an idea to a lead by hand, or accept the offer that waits for it."""
-    from mutirao.service import leads
-
     run = leads.hand_off(options.open_app(), lead, note)
     Terminal().line(f"{run.session_id} is now with {run.agent}. Follow it with `mutirao chat {run.session_id}`.")
 
@@ -82,10 +79,6 @@ def artifacts(
     json: options.Json = False,
 ) -> None:
     """Print what the leads have recorded for an idea, as Markdown."""
-    from mutirao.core.documents import pages
-    from mutirao.service import leads
-    from mutirao.views import documents
-
     known = leads.artifacts(app := options.open_app(), leads.resolve(app, idea, repo)[0])
     if json:
         documents.show(known.by_name)
@@ -101,6 +94,4 @@ def preview(
     repo: options.Repo = None,
 ) -> None:
     """Run the app from a task's commit, or from the base branch, in a sandbox."""
-    from mutirao.cli import previewing, session
-
     session.execute(previewing.serve(options.open_app(), task, repo, port, start))

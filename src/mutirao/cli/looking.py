@@ -1,12 +1,24 @@
 """The commands that only show."""
 
 import sys
+import time
+from contextlib import suppress
 from typing import Annotated
+lazy import asyncio
 
 import typer
+lazy from pydantic_core import to_json
 
 from mutirao.cli import options
 from mutirao.cli.terminal import Terminal
+from mutirao.core.errors import MutiraoError
+from mutirao.core.text import one_line
+lazy from mutirao.cli import render, reports
+lazy from mutirao.service import decisions, leads, progress, reading, reporting, verification
+lazy from mutirao.service import status as statuses
+lazy from mutirao.service.doctor import examine
+lazy from mutirao.service.models import default_model
+lazy from mutirao.views import documents
 
 commands = typer.Typer()
 
@@ -14,22 +26,14 @@ commands = typer.Typer()
 @commands.command()
 def status(task: options.AnyTask = None, repo: options.Repo = None, json: options.Json = False) -> None:
     """Show where each task stands, and what moves it on."""
-    from mutirao.cli import render
-    from mutirao.service import progress
-    from mutirao.service import status as service
-
     app, out, idea = options.open_app(), Terminal(), None
     if task:
-        from mutirao.service import leads
-
         idea = leads.resolve(app, task)[0].id if leads.is_lead(task) or leads.is_idea(app, task) else None
     task = None if idea else task
-    views = service.status(app, names=[task] if task else [], repo=repo)
+    views = statuses.status(app, names=[task] if task else [], repo=repo)
     views = [view for view in views if idea in (None, view.task.session_id)]
     ideas = [] if task else progress.of_ideas(app, repo=repo, idea_id=idea)
     if json:
-        from mutirao.views import documents
-
         documents.show(documents.status(views, ideas))
     elif task:
         render.task(out, views[0])
@@ -37,7 +41,7 @@ def status(task: options.AnyTask = None, repo: options.Repo = None, json: option
         out.line('There are no tasks yet. Start one with `mutirao run "..."` or `mutirao new "..."`.')
     else:
         render.overview(out, views)
-        for view in [view for view in views if view.next_command][-service.MAX_JOURNALS :]:
+        for view in [view for view in views if view.next_command][-statuses.MAX_JOURNALS :]:
             out.line()
             render.task(out, view)
         render.ideas(out, ideas)
@@ -50,10 +54,6 @@ def report(
     json: options.Json = False,
 ) -> None:
     """The morning page: what is ready, what needs you, what is blocked, and what it cost."""
-    from mutirao.cli import reports
-    from mutirao.service import reporting
-    from mutirao.views import documents
-
     found = reporting.report(options.open_app(), repo)
     if json:
         documents.show(reports.document(found))
@@ -69,15 +69,9 @@ def diff(
     new: Annotated[bool, typer.Option("--new", help="Only what differs from the version that you last read.")] = False,
 ) -> None:
     """Show a task's change with its evidence. Into a pipe, the patch alone, byte for byte."""
-    import asyncio
-
-    from mutirao.cli import render
-    from mutirao.service import reading
-    from mutirao.service import status as service
-
     app, out = options.open_app(), Terminal()
     found, patch, old = asyncio.run(reading.diff(app, task, only_new=new))
-    view = service.status(app, names=[found.id], journals=False)[0]
+    view = statuses.status(app, names=[found.id], journals=False)[0]
     if out.is_live:
         render.diff(out, patch)
         out.line()
@@ -93,13 +87,8 @@ def diff(
 @commands.command()
 def approvals(json: options.Json = False) -> None:
     """List the actions and questions that wait for you."""
-    from mutirao.cli import render
-    from mutirao.service import decisions
-
     pending, out = decisions.pending(options.open_app()), Terminal()
     if json:
-        from mutirao.views import documents
-
         documents.show(list(map(documents.approval, pending)))
         return
     for approval in pending:
@@ -116,16 +105,8 @@ def events(
     json: options.Json = False,
 ) -> None:
     """Print the event log."""
-    import time
-
-    from pydantic_core import to_json
-
-    from mutirao.core.text import one_line
-    from mutirao.service import status as service
-    from mutirao.views import documents
-
     out = Terminal()
-    for project, record in service.events(options.open_app(), repo=repo, task=task, after=after):
+    for project, record in statuses.events(options.open_app(), repo=repo, task=task, after=after):
         if json:
             documents.show(documents.event(project, record))
         else:
@@ -141,19 +122,10 @@ def doctor(
     json: options.Json = False,
 ) -> None:
     """Check that this machine can do the work, and say which resource limits apply."""
-    import asyncio
-    from contextlib import suppress
-
-    from mutirao.core.errors import MutiraoError
-    from mutirao.service import doctor as service
-    from mutirao.service import verification
-    from mutirao.service.models import default_model
-    from mutirao.views import documents
-
     app = options.open_app()
     with suppress(MutiraoError):  # a database that cannot be read is one of the findings
         model = model or (default_model(app) if app.home.exists else None)
-    found = asyncio.run(verification.verify(app) if verify else service.examine(app, model))
+    found = asyncio.run(verification.verify(app) if verify else examine(app, model))
     marks = {"ok": ("✓", "green"), "note": ("!", "yellow"), "fault": ("✗", "red")}
     if json:
         documents.show(found)

@@ -1,9 +1,10 @@
-"""The entry point. Commands import what they need when they run, so that `--help` is instant."""
+"""The entry point. Commands' imports are lazy, so that `--help` is instant."""
 
 import gc
 import os
 import sys
 from typing import Annotated, NoReturn
+lazy from importlib import metadata
 
 import typer
 
@@ -28,9 +29,7 @@ _COMMANDS = [
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"mutirao {version('mutirao')}")
+        print(f"mutirao {metadata.version('mutirao')}")
         raise typer.Exit
 
 

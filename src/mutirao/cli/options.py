@@ -10,16 +10,15 @@ import typer
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
 from mutirao.core.images import Backend
+lazy from mutirao.service.app import MAX_TEXT_BYTES, App, decode_input
+lazy from mutirao.service.models import choose
+lazy from mutirao.store.home import Home
 
 if TYPE_CHECKING:
     from mutirao.core.project import ModelChoice
-    from mutirao.service.app import App
 
 
-def open_app() -> "App":
-    from mutirao.service.app import App
-    from mutirao.store.home import Home
-
+def open_app() -> App:
     app = App(Home.from_environment())
     app.tell = Terminal(stderr=True).line
     return app
@@ -74,14 +73,10 @@ Budget = Annotated[float | None, typer.Option(metavar="USD", help="This run's to
 Lead = Annotated[str, typer.Argument(metavar="LEAD", help="Such as architect, or architect@IDEA.")]
 
 
-def models(app: "App", repo: str | None, default: str | None, role_model: list[str] | None) -> "ModelChoice":
-    from mutirao.service.models import choose
-
+def models(app: App, repo: str | None, default: str | None, role_model: list[str] | None) -> ModelChoice:
     by_role = {role: name for role, _, name in (item.partition("=") for item in role_model or [])}
     return choose(app, repo, default, by_role)
 
 
 def text_or_input(text: str | None) -> str | None:
-    from mutirao.service.app import MAX_TEXT_BYTES, decode_input
-
     return decode_input(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)) if text == "-" else text

@@ -28,7 +28,7 @@ def is_interactive() -> bool:
     """A job in the background would be stopped, engine and all, if it read from the terminal."""
     try:
         return sys.stdout.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-    except (OSError, AttributeError):
+    except OSError, AttributeError:
         return False
 
 

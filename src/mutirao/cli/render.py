@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mutirao.service.intake import Accepted
 
 
-def adoption(out: Terminal, accepted: "Accepted", models: ModelChoice) -> None:
+def adoption(out: Terminal, accepted: Accepted, models: ModelChoice) -> None:
     base = accepted.survey.base
     if accepted.task:
         out.spans((accepted.task.id, "bold"), f"  {accepted.task.title}")
@@ -36,7 +36,7 @@ def adoption(out: Terminal, accepted: "Accepted", models: ModelChoice) -> None:
     _models_and_notes(out, models, accepted.notes)
 
 
-def founding(out: Terminal, founded: "Founded", models: ModelChoice) -> None:
+def founding(out: Terminal, founded: Founded, models: ModelChoice) -> None:
     idea = founded.idea
     out.spans((idea.id, "bold"), f"  {one_line(idea.said[0])}")
     made = ", made once you approve the brief" if idea.new_branches else f", on {idea.base_branch}"
@@ -100,7 +100,7 @@ def diff(out: Terminal, patch: bytes) -> None:
     out.spans(*((line.removesuffix("\r") + "\n", styles.get(line[:1], "")) for line in lines), end="")
 
 
-def merge_plan(out: Terminal, taken: list[Task], left_out: list["LeftOut"]) -> None:
+def merge_plan(out: Terminal, taken: list[Task], left_out: list[LeftOut]) -> None:
     for task in taken:
         out.line(f"Taking {task.id} at {(task.published or '')[:12]}: {task.title}")
     for held in left_out:

@@ -1,13 +1,21 @@
 """The commands that run the engine, and those that serve it."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
+lazy from dataclasses import replace
+lazy from tempfile import TemporaryDirectory
 
 import typer
 
 from mutirao.cli import options
 from mutirao.core.errors import UsageError
+lazy from mutirao.cli import demos, serving, session
+lazy from mutirao.service import intake
+lazy from mutirao.service.app import App
+lazy from mutirao.service.projects import Changes
+lazy from mutirao.store.home import Home
 
 commands = typer.Typer()
 
@@ -25,8 +33,6 @@ def up(
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open a browser.")] = False,
 ) -> None:
     """Start the engine and the web app."""
-    from mutirao.cli import serving, session
-
     session.execute(serving.up(options.open_app(), host, port, url, preview_port, browser=not no_browser))
 
 
@@ -58,10 +64,6 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Give the team a task, a backlog or issues, and follow it to reviewed branches."""
-    from mutirao.cli import session
-    from mutirao.service import intake
-    from mutirao.service.projects import Changes
-
     if sum((task is not None, backlog is not None, bool(issue), bool(label))) != 1:
         ways = '"Make parse() accept empty input", --backlog FILE, --issue N or --label NAME'
         raise UsageError(f"Say what to do, with one of: mutirao run {ways}.")
@@ -98,8 +100,6 @@ def run(
 @commands.command()
 def work(json: options.Json = False) -> None:
     """Start the engine, recover what was interrupted, and stop when nothing can move."""
-    from mutirao.cli import session
-
     session.execute(session.work(options.open_app(), json=json))
 
 
@@ -110,10 +110,6 @@ def worker(
     ] = None,
 ) -> None:
     """Run an engine with no web app, until it is stopped. On PostgreSQL, any number share the work."""
-    from dataclasses import replace
-
-    from mutirao.cli import serving, session
-
     app = options.open_app()
     app.home = replace(app.home, concurrency=concurrency or app.home.concurrency)
     session.execute(serving.worker(app))
@@ -126,13 +122,6 @@ def demo(
     image: options.Image = None,
 ) -> None:
     """Watch a scripted model drive the real sandbox and gates. It needs no key and no network."""
-    from contextlib import ExitStack
-    from tempfile import TemporaryDirectory
-
-    from mutirao.cli import demos, session
-    from mutirao.service.app import App
-    from mutirao.store.home import Home
-
     with ExitStack() as stack:
         if os.environ.get("MUTIRAO_HOME"):
             app = options.open_app()
@@ -151,8 +140,6 @@ def broker(
     socket: Annotated[Path, typer.Option(envvar="MUTIRAO_BROKER", metavar="PATH", help="Where to listen.")],
 ) -> None:
     """Hold the container engine's socket for a server that shares this home."""
-    from mutirao.cli import serving, session
-
     session.execute(serving.broker(options.open_app(), socket))
 
 
@@ -168,6 +155,4 @@ def runner(
     ] = None,
 ) -> None:
     """Run a project's sandboxes on this machine. It takes an API token from MUTIRAO_TOKEN."""
-    from mutirao.cli import serving, session
-
     session.execute(serving.runner(options.open_app(), server, project, folder, sandbox, image or "", allow or []))

@@ -17,11 +17,14 @@ from mutirao.outlets import configured as outlets
 from mutirao.service import accounts, working
 from mutirao.service.app import App
 from mutirao.team.team import Team
+lazy from mutirao.repo.upstream import Local, locate
+lazy from mutirao.runner import client
+lazy from mutirao.runner.bench import Choices
+lazy from mutirao.sandbox import backends, broker_socket
+lazy from mutirao.web.server import serving
 
 
 async def up(app: App, host: str, port: int, url: str | None, preview_port: int | None, *, browser: bool) -> int:
-    from mutirao.web.server import serving
-
     out = Terminal()
     with session.if_interrupted("Stopped. Nothing is lost: `mutirao up` goes on from here."):
         async with serving(app, host, port, url, preview_port) as (site, failure):
@@ -52,8 +55,6 @@ async def worker(app: App) -> int:
 
 
 async def broker(app: App, path: Path) -> int:
-    from mutirao.sandbox import backends, broker_socket
-
     session.log_to_file(app)
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(await broker_socket.serve(backends.local_broker(app.db), path)):
@@ -65,10 +66,6 @@ async def broker(app: App, path: Path) -> int:
 async def runner(
     app: App, server: str, project: str, folder: str, backend: Backend | None, image: str, allowed: list[str]
 ) -> int:
-    from mutirao.repo.upstream import Local, locate
-    from mutirao.runner import client
-    from mutirao.runner.bench import Choices
-
     if not (token := os.environ.get("MUTIRAO_TOKEN", "").strip()) or not token.isascii() or not token.isprintable():
         raise UsageError("Set MUTIRAO_TOKEN to an API token, which the web app's Account page makes.")
     if image:

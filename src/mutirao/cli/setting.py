@@ -2,6 +2,8 @@
 
 from pathlib import Path
 from typing import Annotated, Literal
+lazy import asyncio
+lazy from dataclasses import replace
 
 import typer
 
@@ -9,6 +11,11 @@ from mutirao.cli import options
 from mutirao.cli.terminal import Terminal
 from mutirao.core.errors import UsageError
 from mutirao.core.text import count, listing, storable
+lazy from mutirao.cli import render
+lazy from mutirao.outlets import configured
+lazy from mutirao.service import accounts, backups, containers, projects
+lazy from mutirao.service.app import find_project
+lazy from mutirao.service.nodes import survey
 
 commands = typer.Typer()
 
@@ -35,11 +42,6 @@ def config(
     base: options.Base = None,
 ) -> None:
     """Show or change what a project remembers, adopting its repository if it is new."""
-    import asyncio
-
-    from mutirao.cli import render
-    from mutirao.service import containers, projects
-
     changes = projects.Changes.read(
         setup=setup,
         check=check,
@@ -87,11 +89,6 @@ def container(
     repo: options.Repo = None,
 ) -> None:
     """Show, start or stop the environment that a project's sandboxes come from."""
-    import asyncio
-
-    from mutirao.service import containers
-    from mutirao.service.app import find_project
-
     app, out = options.open_app(), Terminal()
     with app.db.read() as tx:
         project = find_project(tx, repo)
@@ -122,8 +119,6 @@ def autonomy(
     repo: options.Repo = None,
 ) -> None:
     """Show or set how much one agent may do without asking."""
-    from mutirao.service import projects
-
     app, out = options.open_app(), Terminal()
     if agent and not verdict:
         raise UsageError("Say what to set: `mutirao autonomy AGENT allow|ask|deny|default`.")
@@ -136,16 +131,12 @@ def autonomy(
 @commands.command()
 def login(name: Annotated[str, typer.Argument(help="An account, whose lost password this mends.")] = "owner") -> None:
     """Print a link that signs in to the web app once, within 15 minutes."""
-    from mutirao.service import accounts
-
     Terminal().line(accounts.login_link(options.open_app(), storable(name)))
 
 
 @commands.command()
 def notify() -> None:
     """Send a test message to each receiver in MUTIRAO_NOTIFY."""
-    from mutirao.outlets import configured
-
     if not (receivers := configured.receivers()):
         raise UsageError("Set MUTIRAO_NOTIFY to one or more Apprise URLs, such as ntfys://HOST/TOPIC.")
     with options.open_app().db.read() as tx:
@@ -163,10 +154,6 @@ def notify() -> None:
 @commands.command()
 def backup(file: Annotated[Path, typer.Argument(help="The archive to make, such as mutirao.tar.gz.")]) -> None:
     """Save the database, the mirrors and unfinished work to one file."""
-    import asyncio
-
-    from mutirao.service import backups
-
     asyncio.run(backups.back_up(options.open_app(), file))
     Terminal().line(f"Saved to {file}. It holds your code and the agents' histories, so keep it private.")
 
@@ -174,10 +161,6 @@ def backup(file: Annotated[Path, typer.Argument(help="The archive to make, such 
 @commands.command()
 def restore(file: Path) -> None:
     """Unpack a backup into an empty home."""
-    import asyncio
-
-    from mutirao.service import backups
-
     asyncio.run(backups.restore(app := options.open_app(), file))
     Terminal().line(f"Restored into {app.home.root}. Go on with `mutirao work`.")
 
@@ -185,8 +168,6 @@ def restore(file: Path) -> None:
 @commands.command()
 def nodes() -> None:
     """List the nodes on PostgreSQL: host and process, when each was last heard, and its work."""
-    from mutirao.service.nodes import survey
-
     rows = [
         [node.name, "gone" if node.silence is None else f"heard {node.silence:.0f} s ago", listing(node.work) or "idle"]
         for node in survey(options.open_app())
@@ -200,10 +181,6 @@ def db(
     url: Annotated[str | None, typer.Argument(metavar="[URL]", help="In place of MUTIRAO_DATABASE_URL.")] = None,
 ) -> None:
     """Carry a home's SQLite database to an empty PostgreSQL one."""
-    from dataclasses import replace
-
-    from mutirao.service import backups
-
     home = options.open_app().home
     moved = backups.move_to_postgresql(replace(home, database_url=url or home.database_url))
     Terminal().line(

@@ -4,13 +4,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+
+lazy from rich.console import Console
+lazy from rich.text import Text
 
 from mutirao.core.text import Span, printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.text import Text
 
 
 class Terminal:
@@ -19,9 +17,7 @@ class Terminal:
         self.is_live = self._file.isatty()
 
     @cached_property
-    def console(self) -> "Console":
-        from rich.console import Console
-
+    def console(self) -> Console:
         return Console(file=self._file, markup=False, emoji=False, highlight=False)
 
     def line(self, text: str = "", style: str = "") -> None:
@@ -57,8 +53,6 @@ class Terminal:
             yield
 
 
-def styled(spans: Sequence[Span]) -> "Text":
-    from rich.text import Text
-
+def styled(spans: Sequence[Span]) -> Text:
     pairs = ((span, "") if isinstance(span, str) else span for span in spans)
     return Text.assemble(*((printable(text), style) for text, style in pairs))

@@ -4,7 +4,11 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
+
+lazy from rich.console import Group, RenderableType
+lazy from rich.live import Live
+lazy from rich.spinner import Spinner
 
 from mutirao.cli.prompts import Decider
 from mutirao.cli.terminal import Terminal, styled
@@ -16,9 +20,6 @@ from mutirao.service.app import App
 from mutirao.service.working import Focus
 from mutirao.store.rows import Approval
 from mutirao.views import facts, narration
-
-if TYPE_CHECKING:
-    from rich.live import Live
 
 _PANEL_ROWS = 8
 
@@ -50,8 +51,6 @@ class Watcher:
 
     def __enter__(self) -> Self:
         if self.out.is_live:
-            from rich.live import Live
-
             self._live = Live(console=self.out.console, transient=True, auto_refresh=False)
             self._live.start()
         return self
@@ -111,10 +110,7 @@ class Watcher:
                 self._may_be_asked = True
                 del self._active[record.task_id]
 
-    def _draw(self, live: "Live") -> None:
-        from rich.console import Group, RenderableType
-        from rich.spinner import Spinner
-
+    def _draw(self, live: Live) -> None:
         active = [(task_id, activity) for task_id, activity in self._active.items() if activity.doing][:_PANEL_ROWS]
         spent = status.spent_on(self.app, [task_id for task_id, _ in active if task_id])
         rows: list[RenderableType] = []

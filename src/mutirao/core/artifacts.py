@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 from mutirao.core.events import Event
 from mutirao.core.values import Value
@@ -133,8 +132,6 @@ class ExecutionPlan(Artifact, name="artifact.execution_plan"):
 # These describe the whole project, so the next idea starts from them.
 STANDING: tuple[type[Artifact], ...] = (ModuleMap, ModuleRouting, ProjectImage, C4Diagram)
 
-A = TypeVar("A", bound=Artifact)
-
 
 def name_of(kind: type[Artifact]) -> str:
     return kind.type.removeprefix("artifact.")
@@ -146,11 +143,11 @@ class Artifacts:
     def __init__(self, versions: Iterable[Artifact] = ()) -> None:
         self.latest = {type(artifact): artifact for artifact in versions}
 
-    def get(self, kind: type[A]) -> A | None:
+    def get[A: Artifact](self, kind: type[A]) -> A | None:
         found = self.latest.get(kind)
         return found if isinstance(found, kind) else None
 
-    def next_version(self, draft: A) -> A | None:
+    def next_version[A: Artifact](self, draft: A) -> A | None:
         """None where the draft changes nothing."""
         known = self.get(type(draft))
         if known and replace(draft, version=known.version) == known:

@@ -202,7 +202,7 @@ def _runner_settings(name: str, content: bytes | None, check: str) -> object:
             return scripts, [package.get(runner) for runner in ("jest", "mocha", "ava")]
         if name == "pyproject.toml":
             return tomllib.loads(text).get("tool", {}).get("pytest")
-    except (ValueError, AttributeError, RecursionError):
+    except ValueError, AttributeError, RecursionError:
         return text
     return re.findall(r"^\[tool:pytest\]\n(?:[^\[].*\n?)*", text, re.MULTILINE)
 

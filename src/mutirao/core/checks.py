@@ -42,7 +42,7 @@ def _read_junit(report: bytes) -> dict[str, TestOutcome] | None:
     try:
         # Expat bounds entity expansion, and ElementTree fetches no external entity.
         root = ElementTree.fromstring(report)
-    except (ElementTree.ParseError, ValueError, LookupError):
+    except ElementTree.ParseError, ValueError, LookupError:
         return None
     tests: dict[str, TestOutcome] = {}
     seen: Counter[str] = Counter()

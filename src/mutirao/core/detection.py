@@ -41,7 +41,7 @@ def _table(text: str, parse: Callable[[str], Any], *keys: str) -> dict[str, Any]
         value = parse(text)
         for key in keys:
             value = value[key]
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         return {}
     return value if isinstance(value, dict) else {}
 

@@ -10,7 +10,7 @@ from mutirao.core.forms import Question
 from mutirao.core.states import TaskState, Wait
 from mutirao.core.values import Value
 
-KINDS: dict[str, type["Event"]] = {}
+KINDS: dict[str, type[Event]] = {}
 
 
 class Event(Value):

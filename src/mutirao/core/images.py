@@ -15,7 +15,7 @@ _IMAGE = re.compile(
 )
 _HUB = "docker.io"
 # Each has git and a compiler too.
-_FOR_KIND = {"Python": "python:3.12", "Node": "node:22", "Go": "golang:1", "Rust": "rust:1"}
+_FOR_KIND = {"Python": "python:3.15", "Node": "node:26", "Go": "golang:1", "Rust": "rust:1"}
 _FOR_ANY = "buildpack-deps:bookworm"
 OFFICIAL = (*_FOR_KIND.values(), _FOR_ANY)
 
@@ -23,7 +23,7 @@ OFFICIAL = (*_FOR_KIND.values(), _FOR_ANY)
 def check_image(image: str) -> None:
     """An image must be pinned, or two gates could judge one commit in different environments."""
     if not (found := len(image) < 400 and _IMAGE.fullmatch(image)):
-        raise UsageError(f"{image[:100]!r} is not the name of an image, such as python:3.12-slim.")
+        raise UsageError(f"{image[:100]!r} is not the name of an image, such as python:3.15-slim.")
     if not found["digest"] and found["tag"] in (None, "latest"):
         raise UsageError(f"The image {image!r} needs a digest, or a tag other than `latest`.")
 

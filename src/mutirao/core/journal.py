@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import takewhile
-from typing import Literal, TypeVar
+from typing import Literal
 
 from mutirao.core import events as ev
 from mutirao.core.actions import Action
@@ -11,7 +11,6 @@ from mutirao.core.loops import Attempt
 from mutirao.core.text import bullets, clip, one_line
 from mutirao.core.values import Value
 
-E = TypeVar("E", bound=ev.Event)
 Entry = ev.Told | ev.Replied | ev.ToolResult
 
 STEP = "step:"  # starts the key of an action that the workflow proposes, not a model
@@ -32,7 +31,7 @@ class Folded(Value):
     messages: str = ""
     steps: str = ""  # a line each
 
-    def with_entries(self, entries: Iterable[Entry]) -> "Folded":
+    def with_entries(self, entries: Iterable[Entry]) -> Folded:
         messages, steps, calls = [self.messages], [self.steps], {}
         for entry in entries:
             if isinstance(entry, ev.Replied):
@@ -88,11 +87,11 @@ class Journal:
         for event in events:
             self.apply(event)
 
-    def all(self, kind: type[E]) -> list[E]:
+    def all[E: ev.Event](self, kind: type[E]) -> list[E]:
         """The workflow's events: those that are no part of the conversation."""
         return [fact for fact in self._facts if isinstance(fact, kind)]
 
-    def last(self, kind: type[E]) -> E | None:
+    def last[E: ev.Event](self, kind: type[E]) -> E | None:
         return next((fact for fact in reversed(self._facts) if isinstance(fact, kind)), None)
 
     def since(self, marker: type[ev.Event]) -> list[ev.Event]:

@@ -55,7 +55,7 @@ class Pattern(Value):
             host, _, port = str(words[0]).rpartition(":")
             names = [f"{host}:{port}", host] if port in ("80", "443") else [f"{host}:{port}"]
             return any(name == self.tokens[0] or fnmatchcase(name, self.tokens[0]) for name in names)
-        return len(words) >= len(self.tokens) and all(map(_token_matches, self.tokens, words))
+        return len(words) >= len(self.tokens) and all(map(_token_matches, self.tokens, words, strict=False))
 
     def catches(self, words: Command) -> bool:
         """Also through a path, leading options or another port: this is how a rule restricts."""

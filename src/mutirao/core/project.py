@@ -40,7 +40,7 @@ class ProjectSettings(Value, kw_only=True):
     daily_usd: float = 50.0
     models: dict[str, str] = field(default_factory=dict)  # by role, or as `default`
 
-    def changed_from(self, before: "ProjectSettings") -> list[str]:
+    def changed_from(self, before: ProjectSettings) -> list[str]:
         return [name for name, value in vars(self).items() if value != getattr(before, name)]
 
 

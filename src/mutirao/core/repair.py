@@ -63,7 +63,7 @@ def repair(
     if cut_off and mended and isinstance(last := mended[-1], Call):
         mended[-1] = replace(last, arguments={}, fault=CUT_OFF)
     if not any(isinstance(part, Call) for part in mended):
-        mended += [call for part in mended if isinstance(part, Text) for call in _written_calls(part.text, offered)]
+        mended += [*_written_calls(part.text, offered) for part in mended if isinstance(part, Text)]
 
     fresh: set[str] = set()
     for index, part in enumerate(mended):
@@ -88,7 +88,7 @@ def _written_calls(text: str, offered: Collection[str]) -> list[Call]:
     while found := _WRITTEN_CALL.search(text, position):
         try:
             value, position = decoder.raw_decode(text, found.start())
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             break
         value = value["function"] if isinstance(value.get("function"), dict) else value
         name = value.get("name") or value.get("tool")

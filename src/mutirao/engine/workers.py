@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from threading import Thread
-from typing import TYPE_CHECKING, Any, LiteralString, TypeVar
+from typing import TYPE_CHECKING, Any, LiteralString
 
 from procrastinate import App, JobContext, PsycopgConnector
 from procrastinate.connector import BaseConnector, Notify
@@ -28,8 +28,7 @@ from mutirao.store.storage import Outage
 if TYPE_CHECKING:
     from mutirao.engine.node import Node
 
-T = TypeVar("T")
-_POLL_SECONDS = 0.25  # a worker misses a notification that comes while it is fetching
+_POLL_SECONDS = 0.25  # nothing notifies a node that was too busy to fetch
 _BUSY_SECONDS, _HUNG_SECONDS = 5, 90  # without a tick of the engine. It may wait a minute for the write lock
 _FORGET_SECONDS = 24 * 3600
 _NEXT_IN_LANE = """SELECT pg_notify(%(channel)s || queue_name, %(news)s) FROM procrastinate_jobs
@@ -48,7 +47,7 @@ class _Connector(PsycopgConnector):
         super().__init__(conninfo=conninfo, min_size=1, max_size=3, timeout=4, configure=_commit_at_once)
         self._on_loss = on_loss
 
-    async def _watching(self, query: Awaitable[T]) -> T:
+    async def _watching[T](self, query: Awaitable[T]) -> T:
         try:
             return await query
         except ConnectorException as error:
@@ -67,7 +66,7 @@ class _Connector(PsycopgConnector):
 
 
 class _Manager(JobManager):
-    def __init__(self, connector: BaseConnector, node: "Node") -> None:
+    def __init__(self, connector: BaseConnector, node: Node) -> None:
         super().__init__(connector)
         self._node = node
         self.worker_ids: list[int] = []
@@ -81,9 +80,8 @@ class _Manager(JobManager):
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
         """A node that drains is given no job. Stopping its worker instead would stop its heartbeat."""
-        with suppress(UniqueViolation):  # another worker has just taken that lane
-            if self._node.is_taking and self._engine_silence() < _BUSY_SECONDS:
-                return await super().fetch_job(queues, worker_id)
+        if self._node.is_taking and self._engine_silence() < _BUSY_SECONDS:
+            return await super().fetch_job(queues, worker_id)
         return None
 
     async def update_heartbeat(self, worker_id: int) -> None:
@@ -93,13 +91,13 @@ class _Manager(JobManager):
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
         with suppress(ConnectorException):  # another node may have ended it
             await super().finish_job(job, status, delete_job)
-            if job.lock:  # Procrastinate tells of a new job, but not of a lock that has come free
+            if job.lock:  # Procrastinate tells no other worker of a lock that has come free
                 (channel,), news = get_channel_for_queues([""]), json.dumps({"type": "job_inserted"})
                 await self.connector.execute_query_async(_NEXT_IN_LANE, channel=channel, news=news, lock=job.lock)
 
 
 class Workers:
-    def __init__(self, node: "Node", conninfo: str) -> None:
+    def __init__(self, node: Node, conninfo: str) -> None:
         self._node, self._home = node, node.db.home
         self._engine_loop = asyncio.get_running_loop()
         self._app = App(connector=_Connector(conninfo, self._report_loss))
@@ -156,7 +154,7 @@ class Workers:
         if not self._closing.done():
             self._engine_loop.call_soon_threadsafe(self._node.hear, Outage("The queue cannot be reached."))
 
-    async def _on_engine(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _on_engine[T](self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._engine_loop))
 
     async def _advance(self, context: JobContext, /, **run: Any) -> None:

@@ -50,7 +50,7 @@ async def following(app: App) -> AsyncIterator[None]:
                 app.tell(f"Not everything has reached {follower.outlet.title}.")
 
 
-def receivers() -> "list[Receiver]":
+def receivers() -> list[Receiver]:
     if not (urls := _variable("MUTIRAO_NOTIFY")):
         return []
     address = _variable("MUTIRAO_URL").rstrip("/")

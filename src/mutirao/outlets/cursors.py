@@ -27,7 +27,7 @@ def _file(home: Home, key: str) -> Path:
 def load(home: Home, key: str) -> Cursor | None:
     try:
         return _FORMAT.validate_json(_file(home, key).read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
 
 

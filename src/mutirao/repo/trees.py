@@ -72,7 +72,7 @@ class Tree:
     def draft(self) -> Self:
         return type(self)(self.folder.with_name(draft_name()), self.mirror)
 
-    async def become(self, other: "Tree") -> None:
+    async def become(self, other: Tree) -> None:
         """Take its name, unless it exists: another run may have prepared the same meanwhile."""
         with suppress(OSError):
             self.folder.rename(other.folder)
@@ -94,7 +94,7 @@ class Tree:
         settings = {"GIT_CONFIG_PARAMETERS": "'checkout.workers=0' 'core.fsyncMethod=batch'"}
         return Git(self.workspace, {name: str(value) for name, value in env.items()} | settings)
 
-    async def create(self, commit: str, *, head: str, branch: str, dependencies: "Tree | None") -> None:
+    async def create(self, commit: str, *, head: str, branch: str, dependencies: Tree | None) -> None:
         """Check out `commit` over a private copy of the dependencies. The agent's git sees `head` as HEAD.
 
         It is built under another name, so a tree that exists is whole.

@@ -5,7 +5,7 @@ import itertools
 import json
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cache
-from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+from typing import Any, Concatenate, get_type_hints
 from weakref import WeakSet
 
 from pydantic import ConfigDict, TypeAdapter
@@ -15,21 +15,19 @@ from mutirao.core.text import storable
 from mutirao.runner.bench import Bench, TreeMissing
 from mutirao.sandbox.sandbox import Sandbox
 
-P = ParamSpec("P")
-R = TypeVar("R")
 MAX_MESSAGE_BYTES = 512 << 20
 SECONDS_OF_SILENCE = 120  # a ping waits behind a large message
 _BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _METHODS = {name: method for name, method in vars(Bench).items() if not name.startswith("_")}
 
-connected: dict[str, "Link"] = {}  # by project, in the process that serves the web app
+connected: dict[str, Link] = {}  # by project, in the process that serves the web app
 
 
 def is_up(project_id: str) -> bool:
     return project_id in connected and connected[project_id].is_open
 
 
-def of(project_id: str) -> "Link":
+def of(project_id: str) -> Link:
     if not is_up(project_id):
         raise RunnerAway
     return connected[project_id]
@@ -52,7 +50,7 @@ class Link:
         self.is_open = True
         self.sandboxes: WeakSet[Sandbox] = WeakSet()  # which end with the connection
 
-    async def call(
+    async def call[**P, R](
         self, method: Callable[Concatenate[Bench, P], Coroutine[Any, Any, R]], *arguments: P.args, **_: P.kwargs
     ) -> R:
         if not self.is_open:

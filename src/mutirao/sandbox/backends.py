@@ -15,6 +15,7 @@ from mutirao.sandbox.sandbox import Sandbox, Spec
 from mutirao.store.database import Database
 from mutirao.store.home import Home
 from mutirao.store.rows import Container
+lazy from mutirao.sandbox.broker_socket import RemoteBroker
 
 _TOLD = {
     "git": "The image has no git, so agents cannot read the history or their own diff.",
@@ -34,8 +35,6 @@ def broker_for(home: Home) -> Broker:
 def _separate() -> Broker | None:
     """With MUTIRAO_BROKER set, this process never touches an engine."""
     if path := os.environ.get("MUTIRAO_BROKER"):
-        from mutirao.sandbox.broker_socket import RemoteBroker
-
         return RemoteBroker(path)
     return None
 

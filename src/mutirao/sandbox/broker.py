@@ -35,7 +35,7 @@ class SandboxId:
     number: str
 
     @staticmethod
-    def of(runtime: Path) -> "SandboxId":
+    def of(runtime: Path) -> SandboxId:
         """From its folder, which is projects/PROJECT/AREA/TREE/run/NUMBER in the home."""
         project, area, tree, _, number = runtime.parts[-5:]
         return SandboxId(project, area, tree, number)

@@ -93,7 +93,7 @@ class ContainerSandbox(Sandbox):
                 await self._open_channel()
                 self.lacks += () if await bridging else ("network",)
             self.alive = True
-        except (OSError, EOFError):  # a timeout too
+        except OSError, EOFError:  # a timeout too
             await self.close()
             raise Failed("infra", "The sandbox stopped as it started.", "Run `mutirao container start`.") from None
         except BaseException:
@@ -193,7 +193,7 @@ class ContainerSandbox(Sandbox):
             # `cat` keeps the stream open for as long as any child can write to it.
             writer.write(f"{script}(become {number}) 2>&1 | $(command -p -v cat); exit\n".encode())
             await reader.readuntil(b"started\n")
-        except (OSError, EOFError, Failed):
+        except OSError, EOFError, Failed:
             await self.close()
             return None
 

@@ -39,7 +39,7 @@ class Door:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, address: str = LOOPBACK, port: int = 0) -> AsyncIterator["Door"]:
+    async def open(cls, address: str = LOOPBACK, port: int = 0) -> AsyncIterator[Door]:
         listener = listen(address, port, "Choose another for previews.")
         door = cls(listener.getsockname()[1])
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 from contextlib import suppress
@@ -14,7 +13,7 @@ from shlex import quote
 
 from mutirao.core.errors import Failed
 from mutirao.core.text import decode, one_line
-from mutirao.sandbox import limits
+from mutirao.sandbox import limits, pidfd
 from mutirao.sandbox.sandbox import CHANNEL, GIT_OBJECTS, HOME, PROXY_PORT, WORKSPACE, Spec
 from mutirao.sandbox.toolchains import Toolchains, discover
 
@@ -101,15 +100,12 @@ class Jail:
 async def kill_sandbox(runtime: Path) -> None:
     """End the sandbox that `runtime` describes, whoever started it, and wait until all of it has gone."""
     with suppress(OSError, ValueError, KeyError):
-        info = json.loads((runtime / "info").read_bytes())
-        handle = os.pidfd_open(info["child-pid"])
-        try:
+        pid = json.loads((runtime / "info").read_bytes())["child-pid"]
+        with pidfd.opened(pid) as handle:
             # Process ids get reused. Only our sandbox has this very folder mounted as its channel.
-            if Path(f"/proc/{info['child-pid']}/root{CHANNEL}").samefile(runtime / "io"):
-                signal.pidfd_send_signal(handle, signal.SIGKILL)
+            if Path(f"/proc/{pid}/root{CHANNEL}").samefile(runtime / "io"):
+                pidfd.kill(handle)
                 await _readable(handle)
-        finally:
-            os.close(handle)
 
 
 async def _readable(descriptor: int) -> None:

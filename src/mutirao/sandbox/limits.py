@@ -105,6 +105,6 @@ def _systemd_controllers() -> list[str]:
     try:
         command = [*_systemd_run(Resources()), "/bin/sh", "-c", trial]
         result = subprocess.run(command, env=launcher_environment(), capture_output=True, text=True, timeout=5)
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return []
     return [name.partition(".")[0] for name in result.stdout.split()]

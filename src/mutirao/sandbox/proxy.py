@@ -62,7 +62,7 @@ class Proxy:
                     await asyncio.gather(pump(reader, upstream[1]), pump(upstream[0], writer))
                 finally:
                     upstream[1].close()
-        except (ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+        except ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError:
             _refuse(writer, "400 Not a proxy request")
         except OSError:
             _refuse(writer, "502 The host could not be reached")
@@ -124,5 +124,5 @@ async def pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None
             sink.write(chunk)
             await sink.drain()
         sink.write_eof()
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         sink.close()

@@ -31,7 +31,7 @@ class App:
         """Opened on first use, so that a request refused for bad input leaves nothing behind."""
         return Database(self.home)
 
-    def acting_as(self, person: str) -> "App":
+    def acting_as(self, person: str) -> App:
         other = App(self.home, person)
         other.db = self.db
         return other

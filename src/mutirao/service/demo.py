@@ -28,7 +28,7 @@ async def stage(app: App, name: str, sandbox: Backend | None = None, image: str 
         return Request(text=script["idea"], repo=str(folder), models=models, changes=Changes(settings=where))
     for path, content in script["files"].items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(content, encoding="utf-8")
+        (folder / path).write_text(content)
     identity = {f"GIT_{who}_{field}": "demo" for who in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
     git = Git(folder, identity)
     await git("init", "--quiet", "--initial-branch=main")
@@ -36,7 +36,7 @@ async def stage(app: App, name: str, sandbox: Backend | None = None, image: str 
     await git("commit", "--quiet", "--message=Start")
     permissions = Permissions.parse(json.dumps(script["permissions"]).encode(), name)
     if "backlog" in script:
-        folder.with_name("backlog.md").write_text(script["backlog"], encoding="utf-8")
+        folder.with_name("backlog.md").write_text(script["backlog"])
     return Request(
         text=script.get("task"),
         backlog=folder.with_name("backlog.md") if "backlog" in script else None,

@@ -126,7 +126,7 @@ async def _mcp_servers(app: App) -> list[Diagnosis]:
         await servers.close()
 
 
-async def _mcp_server(servers: Servers, name: str, server: "Server") -> Diagnosis:
+async def _mcp_server(servers: Servers, name: str, server: Server) -> Diagnosis:
     """It is started and asked for its tools. None is called."""
     subject = f"mcp {name}"
     if server.disabled:

@@ -89,11 +89,13 @@ def _check_folder(folder: Path, home: Path) -> None:
     if home.is_relative_to(folder):
         raise UsageError(f"{folder} would hold Mutirão's own home. Choose another --dir.")
     try:
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        if folder.is_file() or any(folder.iterdir()):
             raise UsageError(f"{folder} exists already. Choose another --dir, or add to that project with --repo.")
-        parent = next(parent for parent in (folder, *folder.parents) if parent.exists())
+    except FileNotFoundError:
+        pass
     except OSError as error:
         raise UsageError(f"No folder can be made there: {error.strerror}. Choose another --dir.") from None
+    parent = next(parent for parent in (folder, *folder.parents) if parent.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise UsageError(f"No folder can be made in {parent}. Choose another --dir.")
 

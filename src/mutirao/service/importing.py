@@ -22,6 +22,7 @@ from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Transaction
 from mutirao.team import lifecycle, stacking
 from mutirao.team.queueing import Queueing
+lazy from mutirao.core.backlog import reading  # a single task should not wait for its imports
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,6 @@ class Upload:
 
 
 def read_backlog(app: App, file: Path | Upload, source: str) -> Backlog:
-    from mutirao.core.backlog import reading  # a single task should not wait for its imports
-
     with _explaining(file if isinstance(file, Path) else file.name):
         if isinstance(file, Path):
             with file.open("rb") as opened:

@@ -11,6 +11,7 @@ from mutirao.core.journal import Journal
 from mutirao.service.app import App
 from mutirao.store import vault
 from mutirao.store.rows import Preference
+lazy from mutirao.agent.provider import ProviderModel
 
 _TEST_SECONDS = 60
 
@@ -79,8 +80,6 @@ def _check_destination(provider: Provider, stored: dict[str, str], given: dict[s
 
 
 async def _try(app: App, name: str, given: dict[str, str]) -> None:
-    from mutirao.agent.provider import ProviderModel
-
     stored = vault.read(app.db)
     try:
         vault.export(stored | given)

@@ -126,7 +126,7 @@ def resume(app: App, name: str, model: str | None) -> str:
 
 def resumable(app: App, project_id: str | None) -> list[str]:
     with app.db.read() as tx:
-        theirs = [run for idea in tx.select(Idea) for run in ideas.runs_of(tx, idea)]
+        theirs = [*ideas.runs_of(tx, idea) for idea in tx.select(Idea)]
     return [run.handle for run in theirs if run.waiting_for in RESUMABLE and project_id in (None, run.project_id)]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from mutirao.core.errors import UsageError
 from mutirao.engine import readiness
 from mutirao.service.app import App
+lazy from mutirao.store.postgres import Postgres
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,6 @@ def survey(app: App) -> list[NodeView]:
     app.require_owner_of_home()
     if not app.db.storage.is_shared:
         raise UsageError("This home is on SQLite, which has one engine and no nodes.")
-    from mutirao.store.postgres import Postgres
-
     assert isinstance(app.db.storage, Postgres)
     connected, work = app.db.storage.nodes(), defaultdict(list)
     with app.db.read() as tx:

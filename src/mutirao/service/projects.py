@@ -41,7 +41,7 @@ class Changes:
     backend: Backend | None = None  # as the server settled it, which takes no owner
 
     @staticmethod
-    def read(*, env: list[str] | None = None, permissions: Path | None = None, **given: Any) -> "Changes":
+    def read(*, env: list[str] | None = None, permissions: Path | None = None, **given: Any) -> Changes:
         settings = {name: value for name, value in given.items() if value is not None}
         variables = {
             name: value if equals else None for name, equals, value in (item.partition("=") for item in env or [])

@@ -104,4 +104,4 @@ async def resume_interrupted(app: App, project_id: str, session_id: str, agent: 
         handles = [run.handle for run in waiting if awaits_resume(tx, run)]
     if not handles:
         raise MutiraoError(f"The latest outcome of {agent} is not an interruption.")
-    return [name for handle in handles for name in await resuming.resume(app, handle)]
+    return [*await resuming.resume(app, handle) for handle in handles]

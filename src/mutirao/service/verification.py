@@ -79,7 +79,7 @@ def _disagreements(tx: Transaction, project: Project) -> Iterator[str]:
     for run in tx.select(RunRow, run_table.c.project_id == project.id, run_table.c.state != "done"):
         try:
             Journal(log.of_run(tx, run.id))
-        except (KeyError, AssertionError):
+        except KeyError, AssertionError:
             yield f"the history of {run.agent} on {run.handle} does not replay"
         if run.waiting_for in ("approval", "question") and not runs.pending_approval(tx, run.id):
             yield f"{run.agent} on {run.handle} waits for a decision that is not pending"

@@ -12,6 +12,7 @@ from mutirao.engine.readiness import Focus as Focus
 from mutirao.service.app import App
 from mutirao.store.storage import Outage
 from mutirao.team.team import Team
+lazy from mutirao.engine.node import Node
 
 _REFRESH_SECONDS = 0.1
 
@@ -84,8 +85,6 @@ async def _turn_as_engine(
 def _engine_for(team: Team) -> Engine:
     if not team.db.storage.is_shared:
         return Embedded(team)
-    from mutirao.engine.node import Node
-
     return Node(team)
 
 

@@ -5,13 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from mutirao.store.runs import Fenced, Run, shared_transaction
 from mutirao.store.storage import StorageError
 from mutirao.store.transaction import Transaction
-
-T = TypeVar("T")
 
 LARGEST = 32  # so that other writers soon get their turn
 _GAP_SECONDS = 0.00004  # between two commits, for each agent at work: 20 ms for 500, whose replies take seconds
@@ -39,7 +37,7 @@ class Batch:
         finally:
             self._members -= 1
 
-    async def commit(self, run: Run, write: Callable[[Transaction], T]) -> T:
+    async def commit[T](self, run: Run, write: Callable[[Transaction], T]) -> T:
         """As `run.transaction()` would. `write` may be called twice, so it must change nothing but its transaction."""
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[T] = loop.create_future()

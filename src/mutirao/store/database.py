@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
+lazy from alembic import command, config
 
 from mutirao.core.errors import MissingExtra, MutiraoError, UsageError
 from mutirao.store import pairing
@@ -132,8 +133,6 @@ class Database:
         if self.has_engine():
             raise MutiraoError("An older Mutirão is at work on this database. Stop it, so that this one can upgrade.")
 
-        from alembic import command, config
-
         with self._begin("BEGIN" if self.storage.is_shared else "BEGIN IMMEDIATE") as connection:
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
@@ -161,7 +160,7 @@ def _end(connection: sa.Connection) -> None:
     """Roll back whatever it has begun. One that cannot do that has been lost, and must not go back to the pool."""
     try:
         connection.connection.rollback()
-    except (connection.dialect.loaded_dbapi.Error, sa.exc.SQLAlchemyError):
+    except connection.dialect.loaded_dbapi.Error, sa.exc.SQLAlchemyError:
         connection.invalidate()
     connection.close()
 

@@ -10,6 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self, get_args
 
+lazy from platformdirs import user_data_dir
+
 from mutirao.core.errors import UsageError
 from mutirao.core.images import Backend
 from mutirao.core.permissions import MAX_BYTES, Permissions
@@ -37,8 +39,6 @@ class Home:
     def from_environment(cls) -> Self:
         root = os.environ.get("MUTIRAO_HOME")
         if not root:
-            from platformdirs import user_data_dir
-
             root = user_data_dir("mutirao")
         return cls(
             root=absolute(root, "MUTIRAO_HOME"),
@@ -76,7 +76,7 @@ class Home:
     def cursors(self) -> Path:
         return self.root / "cursors"
 
-    def folder(self, project_id: str) -> "ProjectFolder":
+    def folder(self, project_id: str) -> ProjectFolder:
         return ProjectFolder(self.root / "projects" / project_id)
 
     @property
@@ -98,7 +98,7 @@ class Home:
 def write_whole(path: Path, text: str) -> None:
     """A reader, or a crash, finds the old text or the new."""
     draft = path.with_suffix(".draft")
-    with draft.open("w", encoding="utf-8") as file:
+    with draft.open("w") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
@@ -108,7 +108,7 @@ def write_whole(path: Path, text: str) -> None:
 def absolute(path: str, what: str) -> Path:
     try:
         return Path(path).expanduser().resolve()
-    except RuntimeError:  # a ~ before an unknown user, or a loop of links
+    except RuntimeError:  # a ~ before an unknown user
         raise UsageError(f"{what} is {path!r}, which leads to no folder.") from None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import sqlalchemy as sa
 
@@ -11,7 +11,6 @@ from mutirao.store.prepared import Prepared
 from mutirao.store.tables import events, from_json, runs
 from mutirao.store.transaction import Transaction
 
-E = TypeVar("E", bound=Event)
 _OF_RUN = events.c.run_id == sa.bindparam("run")
 _AFTER = Prepared(
     sa.select(events.c.type, events.c.payload).where(_OF_RUN, events.c.seq > sa.bindparam("seq")).order_by(events.c.seq)
@@ -50,12 +49,14 @@ def unsettled_exchanges(tx: Transaction, run_id: str) -> list[Event]:
     return [_event(row) for row in tx.query(_unsettled(), {"run": run_id})]
 
 
-def of_task(tx: Transaction, task_id: str, kind: type[E]) -> list[E]:
+def of_task[E: Event](tx: Transaction, task_id: str, kind: type[E]) -> list[E]:
     """Events of one kind from all of a task's runs."""
     return of_runs(tx, sa.select(runs.c.id).where(runs.c.task_id == task_id), [kind])
 
 
-def of_runs(tx: Transaction, run_ids: Collection[str] | sa.Select[str], kinds: Collection[type[E]]) -> list[E]:
+def of_runs[E: Event](
+    tx: Transaction, run_ids: Collection[str] | sa.Select[str], kinds: Collection[type[E]]
+) -> list[E]:
     return [cast(E, record.event) for record in records_of_runs(tx, run_ids, kinds)]
 
 
@@ -99,5 +100,5 @@ def before(
     return list(map(_record, reversed(tx.execute(query).all())))
 
 
-def last_of_run(tx: Transaction, run_id: str, *kinds: type[E]) -> E | None:
+def last_of_run[E: Event](tx: Transaction, run_id: str, *kinds: type[E]) -> E | None:
     return next((cast(E, found.event) for found in before(tx, None, 1, events.c.run_id == run_id, kinds=kinds)), None)

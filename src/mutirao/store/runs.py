@@ -41,9 +41,7 @@ class Suspended(Exception):
 class Run:
     """A run that this process owns. Its journal is read once, and then follows its writes."""
 
-    def __init__(
-        self, db: Database, row: RunRow, *, attended_by: str | None = None, before: "Run | None" = None
-    ) -> None:
+    def __init__(self, db: Database, row: RunRow, *, attended_by: str | None = None, before: Run | None = None) -> None:
         """`before` is this run as it was up to a wait. Its journal is taken over, unless it has missed an event."""
         self.db, self.row, self.id = db, row, row.id
         self.attended_by = attended_by  # a person who started this run by hand and is its only approver

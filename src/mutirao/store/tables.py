@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import to_json
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text, UniqueConstraint
+lazy from pydantic import TypeAdapter
 
 from mutirao.core.actions import Action
 from mutirao.core.errors import Failure
@@ -19,8 +20,6 @@ from mutirao.core.states import Resources
 
 @cache
 def _adapter(kind: Any) -> Any:
-    from pydantic import TypeAdapter
-
     return TypeAdapter(kind)
 
 

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import to_json
@@ -12,8 +12,6 @@ from mutirao.core.events import Event
 from mutirao.store import tables
 from mutirao.store.prepared import Prepared
 from mutirao.store.rows import Row, RunRow, Task
-
-R = TypeVar("R", bound=Row)
 
 _RESERVE_SEQ = Prepared(
     sa.update(tables.projects)
@@ -33,7 +31,7 @@ class Source:
     run_id: str | None = None
 
     @staticmethod
-    def of(subject: RunRow | Task, actor: str | None = None) -> "Source":
+    def of(subject: RunRow | Task, actor: str | None = None) -> Source:
         if isinstance(subject, Task):
             return Source(subject.project_id, actor or "server", subject.id)
         return Source(subject.project_id, actor or subject.agent, subject.task_id, subject.id)
@@ -56,7 +54,7 @@ class Transaction:
         compiled = statement.on(self._dialect)
         return list(map(compiled.read, self._cursor.execute(compiled.sql, compiled.parameters(parameters)).fetchall()))
 
-    def rows(self, kind: type[R], statement: Prepared, parameters: dict[str, Any]) -> list[R]:
+    def rows[R: Row](self, kind: type[R], statement: Prepared, parameters: dict[str, Any]) -> list[R]:
         return [kind(**row._asdict()) for row in self.query(statement, parameters)]
 
     def recall(self, statement: Prepared, project_id: str) -> list[Any]:
@@ -77,17 +75,17 @@ class Transaction:
         """For an engine that has itself seen to everything that can start."""
         self.wakes, self.readied = False, {}
 
-    def find(self, kind: type[R], *key: str) -> R | None:
+    def find[R: Row](self, kind: type[R], *key: str) -> R | None:
         parts = {f"key{index}": part for index, part in enumerate(key)}
         return next(iter(self.rows(kind, _finding(kind.table), parts)), None)
 
-    def get(self, kind: type[R], *key: str) -> R:
+    def get[R: Row](self, kind: type[R], *key: str) -> R:
         row = self.find(kind, *key)
         if row is None:
             raise LookupError(f"{kind.table.name} has no row {key}")
         return row
 
-    def select(
+    def select[R: Row](
         self,
         kind: type[R],
         *where: sa.ColumnElement[bool],
@@ -107,11 +105,11 @@ class Transaction:
         names = tables.column_names(table)
         return [kind(**dict(zip(names, row, strict=True))) for row in self.execute(query).all()]
 
-    def insert(self, row: R) -> R:
+    def insert[R: Row](self, row: R) -> R:
         self.change(_inserting(row.table), vars(row))
         return row
 
-    def put(self, row: R) -> R:
+    def put[R: Row](self, row: R) -> R:
         """Insert the row, in the place of any with its key."""
         self.delete(row)
         return self.insert(row)
@@ -119,7 +117,7 @@ class Transaction:
     def count(self, *where: sa.ColumnElement[bool]) -> int:
         return self.execute(sa.select(sa.func.count()).where(*where)).scalar_one()
 
-    def update(self, row: R, **changes: Any) -> R:
+    def update[R: Row](self, row: R, **changes: Any) -> R:
         key = {f"key{index}": getattr(row, column.name) for index, column in enumerate(row.table.primary_key)}
         self.change(_updating(row.table, *changes), changes | key)
         return type(row)(**vars(row) | changes)

@@ -6,18 +6,15 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
+lazy from cryptography.fernet import Fernet, InvalidToken
 
 from mutirao.core.errors import MutiraoError
 from mutirao.store.database import Database
 from mutirao.store.home import Home
 from mutirao.store.rows import Preference
 from mutirao.store.tables import preferences
-
-if TYPE_CHECKING:  # most homes store no key, and should not wait for the library
-    from cryptography.fernet import Fernet
 
 _PREFIX = "variable:"
 _exported: set[str] = set()
@@ -34,8 +31,6 @@ def save(db: Database, changes: Mapping[str, str | None]) -> None:
 
 
 def _seal(home: Home, value: str) -> str:
-    from cryptography.fernet import Fernet
-
     if not home.vault_key.exists():  # the write lock keeps a second key from being made meanwhile
         with NamedTemporaryFile(dir=home.root, delete=False) as draft:
             draft.write(Fernet.generate_key())
@@ -45,9 +40,7 @@ def _seal(home: Home, value: str) -> str:
     return _cipher(home).encrypt(value.encode()).decode()
 
 
-def _cipher(home: Home) -> "Fernet":
-    from cryptography.fernet import Fernet
-
+def _cipher(home: Home) -> Fernet:
     try:
         return Fernet(home.vault_key.read_bytes())
     except ValueError:
@@ -58,8 +51,6 @@ def read(db: Database) -> dict[str, str]:
     """Without those that another key sealed, as in a restored backup."""
     if not db.home.vault_key.exists():
         return {}
-    from cryptography.fernet import InvalidToken
-
     with db.read() as tx:
         rows = tx.select(Preference, preferences.c.name.startswith(_PREFIX))
     values = {}

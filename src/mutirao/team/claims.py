@@ -11,6 +11,7 @@ from mutirao.store.tables import bases, developers, projects, tasks
 from mutirao.store.tables import runs as run_table
 from mutirao.store.transaction import Source, Transaction
 from mutirao.team import briefs, lifecycle
+lazy from mutirao.team.bases import describe  # with it comes most of the engine, which `status` does not need
 
 _RUNS_AHEAD = 4
 CLAIMABLE = (
@@ -96,8 +97,6 @@ def _take_over_corrections(tx: Transaction, project: Project, free: list[Develop
 
 
 def _start(tx: Transaction, task: Task, developer: Developer) -> None:
-    from mutirao.team.bases import describe  # with it comes most of the engine, which `status` does not need
-
     task = tx.update(lifecycle.move(tx, task, "in_progress", by=developer.name), developer=developer.name)
     run = RunRow(
         project_id=task.project_id,

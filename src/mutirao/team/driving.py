@@ -15,6 +15,7 @@ from mutirao.store.storage import StorageError
 from mutirao.team import bases, developing, gates, lifecycle, reviewing
 from mutirao.team.leads import branches, turns, workflows
 from mutirao.team.team import Team
+lazy from mutirao.runner.link import is_up
 
 _WORK: dict[str, Callable[[Team, Run], Awaitable[None]]] = {
     names.SETUP: bases.prepare,
@@ -42,7 +43,7 @@ async def _attempt(team: Team, run: Run) -> Failure | None:
     try:
         team.refresh_keys()
         await _WORK[run.row.role](team, run)
-    except (Suspended, Fenced, StorageError):
+    except Suspended, Fenced, StorageError:
         raise
     except RunnerAway as error:
         await _wait_for_runner(team, run, error.failure)
@@ -65,8 +66,6 @@ def host_failure(error: OSError) -> Failure:
 
 async def _wait_for_runner(team: Team, run: Run, failure: Failure) -> NoReturn:
     """A call that was in flight has no outcome, which the loop finds when the run is woken."""
-    from mutirao.runner.link import is_up
-
     await team.release(run.id)
     with run.transaction() as tx:
         tx.emit(run.source, ev.AgentError(failure.origin, failure.reason, "It goes on once the runner is back."))

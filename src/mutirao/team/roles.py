@@ -12,7 +12,7 @@ from mutirao.team.leads import endings, infra, recording
 
 
 def _prompt(*parts: str) -> str:
-    return "\n".join((files("mutirao.team") / "prompts" / f"{part}.md").read_text(encoding="utf-8") for part in parts)
+    return "\n".join((files("mutirao.team") / "prompts" / f"{part}.md").read_text() for part in parts)
 
 
 _COMMON = (Terminal, ReadFile, Search, WriteFile, EditFile, Process, RecordPlan)

@@ -22,7 +22,7 @@ _SECONDS = 120
 _BLOCKING_PYTHON = frozenset(
     ("S102", "S201", "S307", "S323", "S501", "S502", "S505", "S506", "S507", "S602", "S605", "S701")
 )
-_RUFF_OPTIONS = """--isolated --no-cache --ignore-noqa --exit-zero --no-respect-gitignore --target-version=py314
+_RUFF_OPTIONS = """--isolated --no-cache --ignore-noqa --exit-zero --no-respect-gitignore --target-version=py315
     --select=S --ignore=S101,S105,S106,S107,S110,S112,S311,S603,S607 --output-format=json"""  # the ignored are noisy
 _UNREADABLE_WORKFLOW = re.compile("no inputs collected|failed to load <stdin>")
 _WORKFLOW = re.compile(r"\.github/workflows/[^/]+\.ya?ml")
@@ -154,7 +154,7 @@ async def _python(files: Sequence[FileChange]) -> list[Finding]:
     }
     with TemporaryDirectory() as folder:
         for name, (_, _, content) in versions.items():
-            Path(folder, name).write_text(content.decode(errors="replace"), encoding="utf-8", newline="")
+            Path(folder, name).write_text(content.decode(errors="replace"), newline="")
         reports = await _run("ruff", "check", *_RUFF_OPTIONS.split(), cwd=Path(folder))
     lines = {name: content.splitlines() for name, (_, _, content) in versions.items()}
     found: dict[str, list[Sighting]] = {"old": [], "new": []}

@@ -7,13 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from typing import TYPE_CHECKING
+
+lazy from kingfisher_sdk import Scanner
 
 from mutirao.core.changes import FileChange
 from mutirao.core.text import SECRET_REMOVED
-
-if TYPE_CHECKING:
-    from kingfisher_sdk import Scanner
 
 _SECONDS_A_FILE = 60
 # Kingfisher reports this id only beside its secret half.
@@ -35,7 +33,7 @@ class SecretScanner:
         self._thread = ThreadPoolExecutor(1, "secrets")
         self._scanner: Future[Scanner] | None = None
 
-    def warm(self) -> "Future[Scanner]":
+    def warm(self) -> Future[Scanner]:
         if self._scanner is None or (self._scanner.done() and self._scanner.exception()):
             self._scanner = self._thread.submit(load_scanner)
         return self._scanner
@@ -57,13 +55,11 @@ class SecretScanner:
 
 
 @cache
-def load_scanner() -> "Scanner":
-    from kingfisher_sdk import Scanner
-
+def load_scanner() -> Scanner:
     return Scanner()  # with no detection policy, it honours no inline suppression
 
 
-def _scan(scanner: "Scanner", files: Sequence[FileChange]) -> list[Secret]:
+def _scan(scanner: Scanner, files: Sequence[FileChange]) -> list[Secret]:
     def secrets_in(path: str, content: bytes) -> list[Secret]:
         found = [
             Secret(path, finding.location["line"], finding.rule_id.rpartition(".")[2], finding.secret)

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
+from itertools import batched
 
 from mutirao.core import artifacts as art
 from mutirao.core.text import printable
@@ -76,7 +77,7 @@ def _top(level: int) -> float:
 
 
 def _wrapped(*rows: list[Node]) -> list[list[Node]]:
-    return [row[start : start + _ACROSS] for row in rows for start in range(0, len(row), _ACROSS)]
+    return [*map(list, batched(row, _ACROSS, strict=False)) for row in rows]
 
 
 def _layers(uses: Mapping[Node, Sequence[Node]]) -> list[list[Node]]:

@@ -28,7 +28,7 @@ async def connect_runner(socket: WebSocket, name: str, version: str, project: st
     async def send(message: bytes) -> None:
         try:
             await socket.send_bytes(message)
-        except (WebSocketDisconnect, RuntimeError):
+        except WebSocketDisconnect, RuntimeError:
             raise RunnerAway from None
 
     async def listen() -> None:

@@ -25,7 +25,7 @@ class McpCall(Tool):
     servers: Servers
     offered: ev.McpTool
     arguments: dict[str, Any]
-    _connection: "Connection" = PrivateAttr()
+    _connection: Connection = PrivateAttr()
 
     @classmethod
     def parse(cls, call: Call, offered: ev.McpTool, servers: Servers) -> Self:
@@ -56,7 +56,7 @@ class McpCall(Tool):
     async def run(self, workspace: Workspace) -> Answer:
         return await self._connection.call(self.offered.tool, self.arguments)
 
-    def _server(self, workspace: Workspace) -> "Server":
+    def _server(self, workspace: Workspace) -> Server:
         run, server = workspace.run, self.servers.configured().get(self.offered.server)
         if not (server and server.serves(run.row.role, run.project) and server.offers(self.offered.tool)):
             raise ToolError("Nothing was run: the owner has withdrawn this tool. Do without it.")

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 from mcp import Client, MCPError, types
@@ -23,8 +23,6 @@ from mutirao.agent.mcp.servers import ServerFault
 from mutirao.agent.tools.tool import Answer, Signature
 from mutirao.core.logs import silence
 from mutirao.core.text import clip, one_line
-
-T = TypeVar("T")
 
 MAX_RESULT_CHARACTERS = 16_000
 _MAX_LISTED = 1000
@@ -90,7 +88,7 @@ class Connection:
     def _bounded(self, text: str) -> str:
         return clip(self.server.redact(text), MAX_RESULT_CHARACTERS)
 
-    async def _within(self, seconds: float, request: Awaitable[T]) -> T:
+    async def _within[T](self, seconds: float, request: Awaitable[T]) -> T:
         asking = asyncio.ensure_future(request)
         try:
             await asyncio.wait([asking, self.holder], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)

@@ -7,6 +7,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+lazy from jsonschema import Draft202012Validator as Draft  # type: ignore[import-untyped]  # the SDK brings it
+
 from mutirao.agent.mcp.servers import ServerFault, Servers
 from mutirao.agent.model import Model
 from mutirao.agent.tools.tool import Signature
@@ -35,7 +37,7 @@ async def offer(servers: Servers, run: Run, model: Model) -> None:
 
 
 async def survey(
-    servers: Servers, owner: str, chosen: Mapping[str, "Server"], model: Model | None = None
+    servers: Servers, owner: str, chosen: Mapping[str, Server], model: Model | None = None
 ) -> ev.McpToolsOffered:
     """A tool that would fail every request is left out, since a run could never be rid of it."""
     room = model.window * CHARACTERS_PER_TOKEN // 4 if model else math.inf  # no compaction shrinks them
@@ -72,7 +74,7 @@ def _size(tool: ev.McpTool) -> int:
     return len(tool.name + tool.description + json.dumps(tool.parameters))
 
 
-def _portable(name: str, server: "Server", tool: Signature, taken: Collection[str]) -> ev.McpTool | None:
+def _portable(name: str, server: Server, tool: Signature, taken: Collection[str]) -> ev.McpTool | None:
     if not (0 < len(tool.name) <= 128 and tool.name.isprintable() and _is_storable(tool.schema)):
         return None
     if (parameters := _object_schema(tool.schema)) is None or not _is_json_schema(parameters):
@@ -91,7 +93,7 @@ def _tool_name(server: str, tool: str, taken: Collection[str]) -> str:
 
 def _object_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
     """Providers want a plain object at the top. The server still checks the rules that are dropped here."""
-    branches = [branch for key in _ALTERNATIVES if isinstance(schema.get(key), list) for branch in schema[key]]
+    branches = [*schema[key] for key in _ALTERNATIVES if isinstance(schema.get(key), list)]
     properties: dict[str, Any] = {}
     for part in (*branches, schema):
         if isinstance(part, dict) and isinstance(part.get("properties"), dict):
@@ -103,8 +105,6 @@ def _object_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _is_json_schema(schema: dict[str, Any]) -> bool:
-    from jsonschema import Draft202012Validator as Draft  # type: ignore[import-untyped]  # the SDK brings it
-
     return bool(Draft(Draft.META_SCHEMA).is_valid(schema))
 
 

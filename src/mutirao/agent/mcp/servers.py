@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mutirao.agent.tools.tool import Signature
 from mutirao.core.errors import MissingExtra
 from mutirao.store.home import Home
+lazy from mutirao.agent.mcp import config
 
 if TYPE_CHECKING:
     from mutirao.agent.mcp.config import Server
@@ -22,12 +23,10 @@ class Servers:
         self._connections: dict[tuple[str, str], Connection] = {}  # by owner and name
         self._holders: set[asyncio.Task[None]] = set()
 
-    def configured(self) -> dict[str, "Server"]:
+    def configured(self) -> dict[str, Server]:
         """Read on every use, so that an edit takes effect at once. It stops the servers that have changed."""
         servers = {}
         if self.file.exists():
-            from mutirao.agent.mcp import config
-
             servers = config.read(self.file)
         for (owner, name), connection in list(self._connections.items()):
             server = servers.get(name)
@@ -37,7 +36,7 @@ class Servers:
                 self._drop(owner, name, connection)
         return servers
 
-    async def reach(self, owner: str, name: str, server: "Server") -> tuple["Connection", list[Signature]]:
+    async def reach(self, owner: str, name: str, server: Server) -> tuple[Connection, list[Signature]]:
         """A connection that has just listed its tools, and so is alive. One that has died since is replaced."""
         connection = self._connections.get((owner, name)) or self._start(owner, name, server)
         had_answered = connection.has_answered
@@ -51,7 +50,7 @@ class Servers:
                 raise
         return await self.reach(owner, name, server)
 
-    def _start(self, owner: str, name: str, server: "Server") -> "Connection":
+    def _start(self, owner: str, name: str, server: Server) -> Connection:
         try:
             from mutirao.agent.mcp.connection import Connection
         except ImportError:
@@ -62,7 +61,7 @@ class Servers:
         connection.holder.add_done_callback(self._holders.discard)
         return connection
 
-    def _drop(self, owner: str, name: str, connection: "Connection") -> None:
+    def _drop(self, owner: str, name: str, connection: Connection) -> None:
         connection.close()
         if self._connections.get((owner, name)) is connection:
             del self._connections[owner, name]

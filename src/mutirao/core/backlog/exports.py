@@ -83,7 +83,7 @@ def _columns(header: list[str], line: int) -> dict[int, str]:
     places: dict[int, str] = {}
     for field, names in NAMES.items():
         present = [name for name in names.split() if name in free]
-        indexes = [index for name in (present if field in _LISTS else present[:1]) for index in free.pop(name)]
+        indexes = [*free.pop(name) for name in (present if field in _LISTS else present[:1])]
         if len(indexes) > 1 and field not in _LISTS:
             raise BacklogError(line, f"two columns are named {one_line(header[indexes[0]])!r}. Remove one")
         places |= dict.fromkeys(indexes, field)
@@ -173,7 +173,7 @@ def _json_values(text: str, decoder: json.JSONDecoder) -> list[Any]:
             values.append(value)
     except json.JSONDecodeError as error:
         raise BacklogError(error.lineno, f"this is not valid JSON ({error.msg})") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise BacklogError(None, "its JSON is nested too deeply, or holds too long a number") from None
     return values
 
@@ -181,7 +181,7 @@ def _json_values(text: str, decoder: json.JSONDecoder) -> list[Any]:
 def _items(values: list[Any]) -> list[Any]:
     """The tasks, wherever an export has wrapped them."""
     if len(values) != 1:
-        return [item for value in values for item in _items([value])]
+        return [*_items([value]) for value in values]
     value = values[0]
     while isinstance(value, dict):
         inner = {key: part for key, part in value.items() if not field_named(key) and isinstance(part, dict | list)}

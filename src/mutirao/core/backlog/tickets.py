@@ -146,7 +146,7 @@ def _split(written: Iterable[str], names: Names) -> list[str]:
             for part in ([piece] if normal(piece) in names else re.split(separator, piece))
             if normal(part)
         ]
-    return [name for piece in pieces for name in _ids(piece, names)]
+    return [*_ids(piece, names) for piece in pieces]
 
 
 def _ids(piece: str, names: Names) -> list[str]:

@@ -38,7 +38,7 @@ class Account:
     token: str = field(repr=False)
 
     @staticmethod
-    def read(kind: Kind, host: str, token: str) -> "Account":
+    def read(kind: Kind, host: str, token: str) -> Account:
         url, token = host.strip().rstrip("/"), token.strip()
         url = url if "://" in url else f"https://{url}"
         if not re.fullmatch(r"https?://[\w.-]+(:[0-9]{1,5})?(/[\w.-]+)*", url, re.ASCII):
@@ -80,13 +80,13 @@ def account_for(source: str) -> Account | None:
     return next((account for account in (*from_variables(), *stored()) if account.path_of(source)), None)
 
 
-def forge_of(source: str) -> "Forge | None":
+def forge_of(source: str) -> Forge | None:
     """None for a folder, and for a remote that there is no token for."""
     account = account_for(source)
     return connect(account, account.path_of(source) or "") if account else None
 
 
-def require_forge(source: str) -> "Forge":
+def require_forge(source: str) -> Forge:
     if forge := forge_of(source):
         return forge
     if source.startswith("/"):
@@ -118,7 +118,7 @@ def why_no_token(source: str) -> str:
 
 
 @cache
-def connect(account: Account, path: str) -> "Forge":
+def connect(account: Account, path: str) -> Forge:
     """Kept, since it remembers answers for its conditional requests."""
     kind = getattr(import_module(f"mutirao.repo.forges.{account.kind}"), TITLES[account.kind])
     forge: Forge = kind(account, path)

@@ -83,7 +83,7 @@ class Api:
         if path not in self._logs:
             try:
                 end = await asyncio.wait_for(self._end_of(path), 60)
-            except (httpx.HTTPError, TimeoutError):
+            except httpx.HTTPError, TimeoutError:
                 return ""
             self._logs[path] = without_colours(decode(end)).replace(self._token, "[token]")
             if len(self._logs) > _LOGS_REMEMBERED:

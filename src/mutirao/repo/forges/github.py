@@ -157,7 +157,7 @@ class GitHub(Forge):
             if refusal.status != 403 or workflows is None:
                 raise
             jobs = [await self._list(f"/actions/runs/{one['id']}/jobs", "jobs") for one in newest.values()]
-            return [job for some in jobs for job in some]
+            return [*some for some in jobs]
         # "latest" holds within one suite. A workflow that is started again gets another, and two may share job names.
         outdated = {one["check_suite_id"] for one in workflows or [] if one not in newest.values()}
         return [one for one in runs if (one["check_suite"] or {}).get("id") not in outdated]

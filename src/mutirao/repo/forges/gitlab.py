@@ -154,7 +154,7 @@ class GitLab(Forge):
 
     async def failed_checks(self, commit: str) -> list[FailedCheck]:
         tested = (commit, *await self._trial_merges(commit))
-        runs = [one for sha in tested for one in await self._list(f"/repository/commits/{sha}/statuses")]
+        runs = [*await self._list(f"/repository/commits/{sha}/statuses") for sha in tested]
         latest = {one["name"]: one for one in sorted(runs, key=lambda one: one["id"])}  # of several pipelines
         failed = (one for one in latest.values() if one["status"] == "failed" and not one["allow_failure"])
         return [FailedCheck(name=one["name"], detail=await self._detail(one)) for one in failed]

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from mutirao.core.text import storable
 from mutirao.service.app import MAX_TEXT_BYTES
-
-T = TypeVar("T")
 
 Text = Annotated[str, Field(max_length=MAX_TEXT_BYTES), AfterValidator(storable)]
 Line = Annotated[str, Field(max_length=4000), AfterValidator(storable), AfterValidator(str.strip)]
@@ -52,10 +50,10 @@ class Started:
 
 
 @dataclass(frozen=True)
-class Page(Generic[T]):
+class Page[T]:
     items: list[T]
     next: str | None  # the cursor of the page that follows, if there may be one
 
 
-def page(items: Sequence[T], limit: int, cursor: Callable[[T], object]) -> Page[T]:
+def page[T](items: Sequence[T], limit: int, cursor: Callable[[T], object]) -> Page[T]:
     return Page(list(items), str(cursor(items[-1])) if len(items) == limit else None)
