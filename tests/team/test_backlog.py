@@ -300,7 +300,7 @@ def test_qa_gets_the_developers_criteria_and_the_evidence_shows_which_have_a_pro
 
     task = run_backlog(mutirao, "- Door\n  - It opens\n  - It shuts\n")["Door"]
 
-    criteria = "Acceptance criteria:\n1. It opens\n2. It shuts"
+    criteria = "This task's acceptance criteria\n\n1. It opens\n2. It shuts"
     assert criteria in model.of("developer")[0].brief and criteria in model.of("qa")[0].brief
     shown = mutirao("status", task["id"]).out
     assert "? It opens: no proof was given" in shown and "✓ It shuts: I shut it." in shown

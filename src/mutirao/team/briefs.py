@@ -41,7 +41,8 @@ def _task(task: Task, needs: Sequence[Task]) -> str:
     if task.module:
         sections.append(f"Module: {task.module}")
     if task.criteria:
-        sections.append("Acceptance criteria:\n" + "\n".join(f"{n}. {text}" for n, text in enumerate(task.criteria, 1)))
+        numbered = "\n".join(f"{n}. {text}" for n, text in enumerate(task.criteria, 1))
+        sections.append(f"## This task's acceptance criteria\n\n{numbered}")
     if task.notes:
         sections.append(f"Added later:\n{bullets(task.notes)}")
     if needs:
@@ -69,7 +70,7 @@ def at_start(baseline: str, *, is_stacked: bool, known: CheckResult | None) -> s
         return f"On the base commit, {baseline}."
     if known:
         return f"With the tasks that this one builds on, and without its own change, {known.summary}."
-    return f"On the base commit, {baseline}. That leaves out the tasks that this one builds on, and their tests."
+    return f"On the base commit, {baseline}. The tasks that this one builds on come after that, and passed their gates."
 
 
 def for_reviewer(

@@ -123,7 +123,7 @@ async def _start(run: Run, key: str, known: Artifacts, choice: ProjectImage | No
             refusal = denial.reason
     if refusal:
         needless = refusal == _RUNNING
-        text = f"It was refused: {refusal}." + " Nothing needs doing." * needless
+        text = "It is already running." if needless else f"It was refused: {refusal}."
         run.record(attempt := ev.StartAttempted(key, needless, text))
         return attempt
     observed = await provision(run.db, run.transaction, run.source, run.project, wanted)

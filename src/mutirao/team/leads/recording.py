@@ -85,10 +85,11 @@ class RecordBrief(Record):
 
 
 class RecordRules(Record):
-    """Record all the business rules, replacing the earlier list.
+    """Record all of this idea's business rules, replacing its earlier list.
 
     Each has an `id` such as R1, its `text` as one testable statement, and a `quote`: one unbroken piece of what
-    the person wrote, on which it rests. The server checks the quotes.
+    the person wrote, on which it rests. An option that they picked counts. What they left to you, or accepted
+    without naming it, belongs in the brief's `assumptions`. The server checks the quotes.
     """
 
     name, kind = "record_rules", art.BusinessRules
@@ -97,7 +98,7 @@ class RecordRules(Record):
 
 
 class RecordStories(Record):
-    """Record all the stories, replacing the earlier list. Every business rule must be covered by one.
+    """Record all of this idea's stories, replacing its earlier list. Every business rule must be covered by one.
 
     Each has an `id` such as S1, the `story` (who wants what, and why), acceptance `criteria`, the `tasks` that it
     takes in a line each, and the ids of the `rules` that it covers.
