@@ -10,6 +10,8 @@ from minisweagent.models.litellm_model import LitellmModel
 
 defaults = yaml.safe_load((package_dir / "config" / "mini.yaml").read_text())
 del defaults["agent"]["mode"]
-model = LitellmModel(model_name="openai/scripted", cost_tracking="ignore_errors", **defaults["model"])
+model = LitellmModel(
+    model_name="openai/scripted", cost_tracking="ignore_errors", context_window=1_000_000, **defaults["model"]
+)
 agent = DefaultAgent(model, LocalEnvironment(**defaults["environment"]), output_path=sys.argv[1], **defaults["agent"])
 agent.run("Greet the world")
