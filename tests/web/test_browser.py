@@ -334,6 +334,40 @@ def test_approvals_and_interrupted_turns_go_on_from_a_page_that_outlived_its_ser
         tab.sees("Going on")
 
 
+HOLD_UPDATES = """(thread) => {
+  const { fetch } = window, { promise, resolve } = Promise.withResolvers();
+  window.release = resolve;
+  window.fetch = async (address) => {
+    const page = await (await fetch(address)).text();
+    window.isHeld = page.includes("data-draft");
+    if (isHeld) await promise;
+    return new Response(page);
+  };
+  new EventSource(`/stream?thread=${thread}`).addEventListener("draft", ({ data }) => (window.drafted = data));
+}"""
+
+
+@pytest.mark.long
+def test_words_that_overtake_an_update_of_the_page_are_not_lost(server, tab, model, repo):
+    may_write = threading.Event()
+    model.respond = lambda _: may_write.wait(60) and unfinished("First words")
+    owner = server.owner()
+    project = adopt(owner, repo)
+    task = owner(f"POST {project}/tasks", text="Greet")["thread"]
+    wait_until(lambda: model.requests)
+    owner(f"POST {project}/threads/{task}/stop")
+    tab.goto(f"{server.url}/app{project}/threads/{task}")
+    tab.evaluate(HOLD_UPDATES, task)
+
+    owner(f"POST {project}/threads/{task}/resume")
+    wait_until(lambda: tab.evaluate("window.isHeld"))
+    may_write.set()
+    wait_until(lambda: "First words" in tab.evaluate("window.drafted ?? ''"))
+    tab.evaluate("release()")
+
+    expect(tab.locator(".draft")).to_have_text("First words")
+
+
 @pytest.mark.long
 def test_hostile_text_stays_text_for_an_owner_and_for_an_invited_viewer_who_can_only_read(
     server, tab, new_tab, model, repo

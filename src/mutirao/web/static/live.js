@@ -47,6 +47,11 @@ async function schedule() {
   isScheduled = false;
 }
 
+function showDraft(text) {
+  keepingEnd(() => document.querySelector("[data-draft]")?.replaceChildren(...(text ? [text] : [])));
+  if (shown < asked) schedule(); // the page that is on its way may be older than these words
+}
+
 export function followEvents() {
   const { thread } = document.body.dataset;
   let { cursor } = document.body.dataset;
@@ -69,9 +74,7 @@ export function followEvents() {
       schedule(); // it was refused, so the session may have ended
       setTimeout(connect, 3000);
     };
-    source.addEventListener("draft", ({ data }) =>
-      keepingEnd(() => document.querySelector("[data-draft]")?.replaceChildren(JSON.parse(data).text)),
-    );
+    source.addEventListener("draft", ({ data }) => showDraft(JSON.parse(data).text));
   }
   document.addEventListener("visibilitychange", connect);
   connect();

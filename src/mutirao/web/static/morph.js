@@ -20,7 +20,7 @@ export function morph(old, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value && !THE_READERS.includes(name)) old.setAttribute(name, value);
   }
-  if (!fresh.matches("[data-load], [data-draft], [data-refusal]")) morphChildren(old, fresh);
+  if (!old.matches("[data-load], [data-draft]:not(:empty), [data-refusal]")) morphChildren(old, fresh);
 }
 
 function morphChildren(old, fresh) {
