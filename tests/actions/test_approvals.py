@@ -15,6 +15,7 @@ def only_approval(mutirao):
     return approval
 
 
+@pytest.mark.long
 def test_every_effect_has_a_recorded_decision_its_rule_and_its_outcome(mutirao, model):
     model.script([EDIT, sh("false"), sh("git fetch && env git clean -fd")], done())
 

@@ -79,6 +79,7 @@ def test_a_provider_that_keeps_failing_blocks_the_task_until_it_is_resumed(mutir
 
 
 @pytest.mark.parametrize(("role", "status"), [("developer", 401), ("developer", 404), ("qa", 402)])
+@pytest.mark.long
 def test_an_account_fault_pauses_at_once_at_no_cost_to_the_task_and_hides_the_key(role, status, mutirao, model):
     key = mutirao.env["OPENAI_API_KEY"]
     fail_first(model, role, Raw(status, json.dumps({"error": {"message": f"Refused {key}."}})))

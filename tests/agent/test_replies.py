@@ -101,6 +101,7 @@ def test_replies_without_a_call_are_nudged_then_blocked_and_never_taken_as_done(
 
 
 @pytest.mark.parametrize("stuck", [["Looks good to me."] * 3, [MISSING] * 5], ids=["talking", "looping"])
+@pytest.mark.long
 def test_a_stuck_reviewer_approves_nothing_and_can_be_resumed(stuck, mutirao, model):
     replies = iter([*stuck, verdict()])
     model.script([CHANGE, done()], qa=[lambda request: next(replies)])

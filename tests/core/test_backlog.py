@@ -191,6 +191,7 @@ def chain(kind, size):
 
 
 @pytest.mark.parametrize("kind", ["md", "csv", "json"])
+@pytest.mark.long
 def test_a_chain_may_be_as_long_as_the_limit_and_no_longer(kind):
     assert [int(ticket.reference) for ticket in load(kind, chain(kind, MAX_TICKETS))] == [*range(MAX_TICKETS, 0, -1)]
     with pytest.raises(BacklogError, match="10,000"):

@@ -85,6 +85,7 @@ def test_a_second_crash_blocks_the_task_with_its_work_until_a_person_resumes(mut
         (0, {"MUTIRAO_AUTO_RESUMES": 0}, "blocked"),
     ],
 )
+@pytest.mark.long
 def test_only_a_recent_interruption_resumes_by_itself(mutirao, model, sleeper, idle, env, state):
     model.script(EDIT, sleeper.call, done())
     sleeper.interrupt(mutirao, *mutirao.run_arguments())
@@ -93,6 +94,7 @@ def test_only_a_recent_interruption_resumes_by_itself(mutirao, model, sleeper, i
     assert mutirao.work(env=env, expect=None)["state"] == state
 
 
+@pytest.mark.long
 def test_a_running_command_counts_as_activity_and_is_not_started_again(mutirao, model, sleeper):
     model.script(sleeper.call)
     mutirao.start(*mutirao.run_arguments(), env={"MUTIRAO_RESUME_WINDOW": 1})
@@ -133,6 +135,7 @@ def test_a_sandbox_that_outlived_its_engine_is_killed_before_the_work_goes_on(mu
     assert alive_at_resume == [[]]
 
 
+@pytest.mark.long
 def test_a_gate_cycle_is_rescued_once_and_then_parks_until_resumed(mutirao, model, sleeper):
     model.script(EDIT, done(), qa=[sleeper.call, sleeper.call, sleeper.call, verdict()])
     sleeper.interrupt(mutirao, *mutirao.run_arguments())
@@ -150,6 +153,7 @@ def test_a_gate_cycle_is_rescued_once_and_then_parks_until_resumed(mutirao, mode
 
 
 @pytest.mark.parametrize(("idle", "state"), [(7000, "awaiting_user"), (7400, "awaiting_qa")])
+@pytest.mark.long
 def test_a_gate_cycle_parks_after_two_idle_hours(mutirao, model, sleeper, idle, state):
     model.script(EDIT, done(), qa=[sleeper.call, verdict()])
     sleeper.interrupt(mutirao, *mutirao.run_arguments())
@@ -192,6 +196,7 @@ def test_a_live_engine_sweeps_up_a_gate_cycle_that_nobody_runs(mutirao, model, s
 
 
 @pytest.mark.parametrize("role", ["developer", "qa"])
+@pytest.mark.long
 def test_a_wait_for_approval_survives_any_number_of_kills_and_uses_no_resume(mutirao, model, sleeper, role):
     asks = sh("echo approved | tee")
     model.script(*([asks] * (role == "developer")), EDIT, done(), qa=[*([asks] * (role == "qa")), verdict()])

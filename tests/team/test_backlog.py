@@ -87,6 +87,7 @@ def test_a_dependent_task_starts_on_its_dependencys_commit_without_waiting_for_a
     assert repo.git("rev-parse", "main") == tasks["Roof"]["commit"]
 
 
+@pytest.mark.long
 def test_tasks_are_rebuilt_and_gated_again_when_a_dependency_is_revised(mutirao, model, repo):
     replies = adds("Foundation", "Walls", "Roof")
     replies["Foundation"].append([write("foundation.txt", "Deeper\n")])
@@ -119,6 +120,7 @@ def test_a_stacked_task_is_measured_against_the_tests_of_what_it_builds_on(mutir
     assert repo.git("log", "-1", "--format=%B", tasks["Drop"]["branch"]).endswith("\n\nTicket: AB-2")
 
 
+@pytest.mark.long
 def test_tasks_are_rebuilt_without_a_dependency_that_is_closed(mutirao, model, repo):
     script_by_title(model, adds("Foundation", "Walls", "Roof"))
     before = run_backlog(mutirao, CHAIN)
@@ -144,6 +146,7 @@ def test_a_clash_that_needs_two_other_tasks_stacks_the_task_on_both(mutirao, mod
     assert is_green(repo) and "visitor" in repo.files()
 
 
+@pytest.mark.long
 def test_a_base_that_moves_in_the_night_sends_back_what_now_conflicts_with_it(mutirao, model, repo):
     def move_the_base(_):
         repo.commit({"greeting.txt": "hello from the user\n"})
@@ -179,6 +182,7 @@ def test_merge_all_moves_the_branch_once_and_keeps_a_merge_for_each_task(mutirao
     assert {task["state"] for task in mutirao.tasks()} == {"merged"}
 
 
+@pytest.mark.long
 def test_merge_all_leaves_out_what_builds_on_a_flagged_task(mutirao, model, repo):
     replies = adds("Walls", "Roof", "Shed") | {"Foundation": [[write(".github/workflows/notes.md", "x")]]}
     script_by_title(model, replies)
@@ -278,6 +282,7 @@ def test_a_bad_backlog_imports_nothing(mutirao, text, complaint):
     assert not mutirao.home.exists()
 
 
+@pytest.mark.long
 def test_setup_runs_once_for_the_base_and_once_more_for_everything_on_a_changed_manifest(mutirao, model, repo):
     repo.commit({"requirements.txt": "old\n"})
     uses = [sh("cat deps/installed")]
@@ -335,6 +340,7 @@ def test_the_backlog_demo_resolves_its_conflict_and_merges_everything(mutirao):
     assert [task["state"] for task in mutirao.tasks()] == ["merged"] * 4
 
 
+@pytest.mark.long
 def test_a_spent_budget_stops_the_claims_and_running_again_with_more_goes_on(mutirao, model):
     usage = {"prompt_tokens": 400_000, "completion_tokens": 0}  # a dollar
     script_by_title(model, {name: [[write(name, "x")]] for name in "ABCD"})
@@ -388,6 +394,7 @@ def test_a_ready_task_that_the_base_has_since_broken_goes_back_and_not_the_one_t
     assert is_green(repo)
 
 
+@pytest.mark.long
 def test_a_task_blocked_by_a_broken_base_goes_on_once_the_branch_is_mended(mutirao, model, repo):
     repo.commit({"install.sh": "true\n"})
     script_by_title(model, {"A": [lambda _: repo.commit({"install.sh": "false\n"}) and [write("a", "")]]})

@@ -41,6 +41,7 @@ def test_a_gate_rebuilds_what_setup_built_from_sources_that_changed(mutirao, mod
     assert task["evidence"]["check"]["outcome"] == "fail"
 
 
+@pytest.mark.long
 def test_a_new_base_does_not_inherit_what_setup_built_from_an_old_one(mutirao, model, repo):
     repo.commit({"src/app.txt": "one\n"})
     model.script([sh("cat dist/app.txt"), EDIT], done())

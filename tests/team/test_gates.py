@@ -122,6 +122,7 @@ def test_a_red_base_with_no_report_must_be_made_green(mutirao, model, repo):
         ("--check", "no-such-runner", "cannot run in the sandbox", "echo 1 passed"),
     ],
 )
+@pytest.mark.long
 def test_a_base_that_cannot_be_prepared_costs_nothing_and_can_be_mended(
     mutirao, model, repo, option, broken, words, mended
 ):
@@ -227,6 +228,7 @@ def test_a_question_waits_for_the_person_and_keeps_the_verdicts_already_given(mu
     assert "Slow is fine." in model.requests[-1].last
 
 
+@pytest.mark.long
 def test_a_reviewer_that_fails_costs_no_round_and_is_asked_again_on_resume(mutirao, model):
     model.script([GREET, done()], qa=["It looks fine to me."])
     task = mutirao.run(expect=1)
@@ -280,6 +282,7 @@ def test_a_finished_task_between_blocked_ones_keeps_a_developer_going(mutirao, m
     assert mutirao.events("dev.stopped") == []
 
 
+@pytest.mark.long
 def test_faults_of_the_infrastructure_do_not_stop_a_developer(mutirao, model, repo):
     repo.git("branch", "mutirao")  # which leaves no room for a branch under mutirao/
     model.script([GREET, done()])

@@ -133,6 +133,7 @@ def test_a_branch_that_was_merged_by_hand_is_only_recorded(mutirao, repo, delive
     assert (mutirao.task()["state"], repo.git("rev-parse", "main")) == ("merged", tip)
 
 
+@pytest.mark.long
 def test_merging_all_leaves_out_unchecked_and_flagged_tasks_until_they_are_named(mutirao, repo, deliver):
     plain, flagged = deliver({"plain.txt": "a"}), deliver({"Jenkinsfile": "b"})
     unchecked = deliver({"unchecked.txt": "c"}, check="true")
@@ -179,6 +180,7 @@ def remote(repo):
     return ("--repo", (repo.path / ".git").as_uri())
 
 
+@pytest.mark.long
 def test_a_push_to_a_remote_asks_once_but_ci_files_ask_every_time(mutirao, repo, remote, deliver):
     first = deliver(GREETING, *remote, expect=3)
     assert repo.git("branch", "--list", "mutirao/*") == ""

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from support.model import done, write
 
 
@@ -7,6 +8,7 @@ def changed_lines(patch):
     return re.findall(r"(?m)^[+-](?![+-]{2} ).*", patch)
 
 
+@pytest.mark.long
 def test_what_is_new_stays_the_same_however_often_it_is_read_and_lets_the_merge_through(mutirao, model, repo):
     model.script([write("greeting.txt", "hello, world\n"), done()])
     first = mutirao.run()
@@ -39,6 +41,7 @@ def test_what_is_new_leaves_out_a_base_that_has_moved(mutirao, model, repo):
     assert changed_lines(mutirao("diff", task["id"], "--new").out) == ["+sun"]
 
 
+@pytest.mark.long
 def test_after_a_conflict_that_leaves_no_markers_the_whole_change_is_new(mutirao, model, repo):
     repo.commit({"legacy.txt": "old\n"})
     model.script([write("legacy.txt", "old\nmine\n"), done()])

@@ -126,6 +126,7 @@ def test_a_preview_answers_to_its_own_name_and_a_merge_takes_only_the_commit_tha
     assert (repo.path / "greeting.txt").read_text() == "hello again\n"
 
 
+@pytest.mark.long
 def test_previews_share_the_port_that_was_asked_for_and_each_ends_alone(mutirao, model, repo):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -50,6 +50,7 @@ def test_saving_the_settings_keeps_what_has_several_lines(server, mutirao, repo)
 
 
 @pytest.mark.parametrize("content", ["line\n" * 5001, "wide" * 501], ids=["lines", "characters"])
+@pytest.mark.long
 def test_a_diff_that_was_cut_short_counts_as_read_only_with_its_patch(server, mutirao, model, repo, content):
     model.script([write("large.txt", content), done()])
     owner = server.owner()
