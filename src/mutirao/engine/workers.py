@@ -80,8 +80,9 @@ class _Manager(JobManager):
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
         """A node that drains is given no job. Stopping its worker instead would stop its heartbeat."""
-        if self._node.is_taking and self._engine_silence() < _BUSY_SECONDS:
-            return await super().fetch_job(queues, worker_id)
+        with suppress(ConnectorException):  # the connector has reported it, and a worker would only log it again
+            if self._node.is_taking and self._engine_silence() < _BUSY_SECONDS:
+                return await super().fetch_job(queues, worker_id)
         return None
 
     async def update_heartbeat(self, worker_id: int) -> None:
