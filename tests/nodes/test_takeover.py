@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import Future
 from contextlib import closing, suppress
 
+import psycopg
 import pytest
 from support import peek
 from support.backlogs import arguments, title_of
@@ -174,6 +175,20 @@ def test_a_restart_of_the_database_uses_no_automatic_resume(alone_on_a_server, m
     assert following.wait().code == 0
     assert cluster.count("agent.error") == 0
     wait_until(lambda: all("The database is back" in node.err for node in nodes))
+
+
+def test_a_connection_lost_while_fetching_a_job_is_told_once_and_not_logged(cluster, mutirao):
+    node = cluster.join("a")
+    fetching = "datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%procrastinate_fetch_job%'"
+    cut = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {fetching}"
+
+    with psycopg.connect(mutirao.env["MUTIRAO_DATABASE_URL"]) as holder:
+        holder.execute("LOCK TABLE procrastinate_jobs")
+        wait_until(lambda: holder.execute("SELECT pg_stat_clear_snapshot()") and holder.execute(cut).rowcount)
+
+    wait_until(lambda: "The database is back" in node.err)
+    assert node.err.count("cannot be reached") == 1
+    assert not (mutirao.home / "engine.log").exists()
 
 
 def test_losing_every_connection_to_a_server_that_stays_up_uses_no_automatic_resume(cluster, mutirao, model):
